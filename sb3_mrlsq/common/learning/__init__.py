@@ -1,0 +1,1 @@
+"""The parts of an update: heads, targets and the optimiser."""

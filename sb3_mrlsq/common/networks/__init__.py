@@ -1,0 +1,1 @@
+"""Feature extractors, the Q-network and the policies."""

@@ -1,0 +1,1 @@
+"""Replay: how transitions are stored and sampled."""

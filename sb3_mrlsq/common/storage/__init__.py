@@ -1,0 +1,1 @@
+"""Versioned, atomic files that open without pickle."""

@@ -1,0 +1,36 @@
+"""Writes that leave either the old file or the whole new one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from glob import escape
+from pathlib import Path
+from typing import IO
+from uuid import uuid4
+
+import psutil
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike) -> Iterator[IO[bytes]]:
+    """Yield a binary file that replaces ``path`` only if the block ends without an error."""
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(target)
+    draft = target.with_name(f".{target.name}.{uuid4().hex[:8]}.{os.getpid()}.part")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """A killed writer leaves its draft behind, and a checkpoint's can take gigabytes."""
+    for draft in target.parent.glob(f".{escape(target.name)}.*.*.part"):
+        writer = draft.name.split(".")[-2]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            draft.unlink(missing_ok=True)
