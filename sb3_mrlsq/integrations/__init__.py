@@ -1,0 +1,1 @@
+"""Bridges to the ecosystem: Atari, rl-zoo3 and the Hugging Face Hub."""
