@@ -1,0 +1,122 @@
+"""Feature extractors for images."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space, preprocess_obs
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from torch import nn
+from torch.nn import functional as F
+
+SMALLEST_NATURE_INPUT = 36
+
+
+def is_channels_last(space: Any) -> bool:
+    """SB3 has already put the channels of 8-bit images first. Other grids, such as MinAtar's, come as they are."""
+    shape = space.shape
+    return not is_image_space(space) and (shape[0] == shape[1] or int(np.argmin(shape)) == 2)
+
+
+def is_small_image(space: Any) -> bool:
+    return min(space.shape[:2] if is_channels_last(space) else space.shape[1:]) < SMALLEST_NATURE_INPUT
+
+
+class ByteNatureCNN(NatureCNN):
+    """SB3's Nature CNN, with the same weights, that also takes 8-bit frames as they are stored."""
+
+    def read_bytes(self, frames: th.Tensor) -> th.Tensor:
+        """
+        Equal to ``self(frames / 255)``.
+
+        The first layer's stride is 4, so it equals a 2 x 2 convolution over 4 x 4 patches. Moving a patch's rows as 32-bit
+        words is the cheapest way to the channels-last layout, which the later layers then keep.
+        """
+        count, channels, height, width = frames.shape
+        rows, columns = height // 4, width // 4
+        words = frames[:, :, : 4 * rows, : 4 * columns].contiguous().view(th.int32)
+        words = words.view(count, channels, rows, 4, columns).permute(0, 2, 4, 1, 3).reshape(-1)
+        patches = words.view(th.uint8).view(count, rows, columns, 16 * channels).permute(0, 3, 1, 2)
+        device = frames.device.type
+        dtype = th.bfloat16 if device != "meta" and th.is_autocast_enabled(device) else th.float32
+
+        first, *others = self.cnn
+        kernel = first.weight.view(-1, channels, 2, 4, 2, 4).permute(0, 1, 3, 5, 2, 4).reshape(-1, 16 * channels, 2, 2)
+        hidden = F.conv2d(patches.to(dtype), kernel / 255, first.bias)
+        for layer in others:
+            hidden = layer(hidden)
+        return self.linear(hidden)
+
+
+class SmallImageCNN(BaseFeaturesExtractor):
+    """
+    MinAtar's network (Young and Tian, 2019), for images too small for the Nature CNN.
+
+    :param features_dim: Width of the layer after the convolution
+    :param n_filters: Number of 3 x 3 filters
+    """
+
+    def __init__(self, observation_space: spaces.Box, features_dim: int = 128, n_filters: int = 16) -> None:
+        super().__init__(observation_space, features_dim)
+        self.channels_last = is_channels_last(observation_space)
+        channels, height, width = np.roll(observation_space.shape, int(self.channels_last)).tolist()
+        kernel = (min(3, height), min(3, width))
+        self.cnn = nn.Sequential(nn.Conv2d(channels, n_filters, kernel), nn.ReLU())
+        n_flat = n_filters * (height - kernel[0] + 1) * (width - kernel[1] + 1)
+        self.linear = nn.Sequential(nn.Linear(n_flat, features_dim), nn.ReLU())
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        maps = self.cnn(observations.permute(0, 3, 1, 2) if self.channels_last else observations)
+        # Flattening channels-last maps in their own order needs no copy.
+        return self.linear(maps.permute(0, 2, 3, 1).flatten(1))
+
+
+def make_image_extractor(space: spaces.Space, normalized_image: bool = False, **kwargs: Any) -> BaseFeaturesExtractor:
+    if not isinstance(space, (spaces.Box, spaces.MultiBinary)) or len(space.shape) != 3:
+        raise ValueError(f"policy: CnnPolicy needs images with three axes, not {space}. Use MlpPolicy.")
+    if is_small_image(space):
+        return SmallImageCNN(space, **kwargs)  # type: ignore[arg-type]
+    if not is_image_space(space, normalized_image=normalized_image) or is_channels_last(space):
+        raise ValueError(
+            f"policy: CnnPolicy needs 8-bit images from 0 to 255, not {space}. For images that are already scaled, pass "
+            "policy_kwargs=dict(normalize_images=False) and put the channels first (VecTransposeImage before VecNormalize)."
+        )
+    return ByteNatureCNN(space, normalized_image=normalized_image, **kwargs)
+
+
+class DictExtractor(BaseFeaturesExtractor):
+    """SB3's ``CombinedExtractor``, with this module's networks for the images."""
+
+    def __init__(self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalized_image: bool = False) -> None:
+        super().__init__(observation_space, features_dim=1)
+        self.spaces = dict(observation_space.spaces)
+        self.extractors = nn.ModuleDict()
+        self._features_dim = 0
+        for key, space in self.spaces.items():
+            if is_image_space(space, normalized_image=normalized_image):
+                self.extractors[key] = make_image_extractor(space, normalized_image, features_dim=cnn_output_dim)
+                self._features_dim += cnn_output_dim
+            else:
+                self.extractors[key] = nn.Flatten()
+                self._features_dim += get_flattened_obs_dim(space)
+
+    def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
+        return th.cat([extractor(observations[key]) for key, extractor in self.extractors.items()], dim=1)
+
+
+def extract(extractor: nn.Module, observations: Any, space: Any, normalize_images: bool) -> th.Tensor:
+    """SB3's preprocessing followed by ``extractor``, without making floats of frames that can be read as bytes."""
+    if type(extractor) is DictExtractor:
+        parts = [extract(part, observations[key], space[key], normalize_images) for key, part in extractor.extractors.items()]
+        return th.cat(parts, dim=1)
+    # Exported graphs cannot reinterpret bytes as words.
+    if type(extractor) is ByteNatureCNN and normalize_images and observations.dtype == th.uint8 and not _exporting():
+        return extractor.read_bytes(observations)
+    if type(space) is spaces.Box and (space.dtype != np.uint8 or not normalize_images):
+        return extractor(observations.float())
+    return extractor(preprocess_obs(observations, space, normalize_images))
+
+
+def _exporting() -> bool:
+    return th.jit.is_tracing() or th.compiler.is_compiling()
