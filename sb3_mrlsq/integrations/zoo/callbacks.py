@@ -1,0 +1,66 @@
+"""The callbacks of a run that can be resumed."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_mrlsq import ResumableCheckpoint
+from sb3_mrlsq.common.storage.atomic import atomic_write
+from sb3_mrlsq.integrations.zoo.run_folder import RunFolder
+
+_EVALUATION_FIELDS = {
+    "timesteps": "evaluations_timesteps",
+    "results": "evaluations_results",
+    "ep_lengths": "evaluations_length",
+    "successes": "evaluations_successes",
+}
+
+
+class RunEvaluation(EvalCallback):
+    """The zoo's evaluation, with atomic files and a history that a resumed run carries on."""
+
+    def __init__(self, eval_env: VecEnv, run: RunFolder, seed: int, **kwargs: Any):
+        on_new_best = ConvertCallback(lambda *_: self._save_normalization())
+        super().__init__(eval_env, on_new_best, best_model_save_path=str(run.path), **kwargs)
+        self.run = run
+        self.seed = seed
+        self.history = run.path / "evaluations.npz"
+
+    def _save_normalization(self) -> bool:
+        self.run.save_normalization(self.model)
+        return True
+
+    def _on_training_start(self) -> None:
+        if not self.history.exists():
+            return
+        with np.load(self.history) as history:
+            n_kept = int((history["timesteps"] <= self.model.num_timesteps).sum())
+            for field in history.files:
+                setattr(self, _EVALUATION_FIELDS[field], history[field][:n_kept].tolist())
+        self.best_mean_reward = max((float(np.mean(scores)) for scores in self.evaluations_results), default=-np.inf)
+
+    def _on_step(self) -> bool:
+        if self.n_calls % self.eval_freq != 0:
+            return True
+        # Seeding from the step makes each evaluation the same whether or not the run was interrupted before it.
+        self.eval_env.seed(int(np.random.SeedSequence([self.seed, self.num_timesteps]).generate_state(1)[0]) >> 1)
+        with atomic_write(self.history) as file:
+            self.log_path = file  # type: ignore[assignment]  # np.savez takes a file as well as a path
+            return super()._on_step()
+
+
+class RunCheckpoint(ResumableCheckpoint):
+    """Checkpoints that also note where the run's logs stand."""
+
+    def __init__(self, run: RunFolder, every_seconds: float, previous_step: int | None, tensorboard_folder: str | None):
+        super().__init__(run.checkpoint, every_seconds=every_seconds)
+        self.run = run
+        self.previous_step = previous_step
+        self.tensorboard_folder = tensorboard_folder
+
+    def save(self) -> None:
+        self.run.mark_logs(self.model.num_timesteps, self.previous_step, self.tensorboard_folder)
+        super().save()
+        self.previous_step = self.model.num_timesteps
