@@ -161,7 +161,7 @@ def test_bad_input_is_named():
         make_atari_vec_env("CartPole-v1")
     with pytest.raises(ValueError, match="no setting 'difficulty'"):
         make_atari_vec_env(BREAKOUT, difficulty=1)
-    with pytest.raises(ValueError, match="cannot run env_wrapper .*AtariWrapper"):
+    with pytest.raises(ValueError, match=r"cannot run env_wrapper .*AtariWrapper"):
         native_atari(make_vec_env(BREAKOUT, wrapper_class=AtariWrapper))
     env = make_atari_vec_env(BREAKOUT)
     env.reset()

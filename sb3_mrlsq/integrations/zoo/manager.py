@@ -89,7 +89,7 @@ class Manager(ExperimentManager):
             items = hyperparams.get(key) if isinstance(hyperparams.get(key), list) else [hyperparams.get(key)]
             with _naming(key, hyperparams):
                 get_wrapper_class({key: [item for item in items or [] if isinstance(item, str | dict)]}, key)
-        # The zoo looks for a dot in the policy's name and makes a schedule of the learning rate, so it takes neither as objects.
+        # The zoo takes these two only as text or numbers.
         objects = {key: hyperparams.pop(key) for key in ("policy", "learning_rate") if callable(hyperparams.get(key))}
         if hyperparams.get("learning_rate", 0) is None:
             del hyperparams["learning_rate"]
