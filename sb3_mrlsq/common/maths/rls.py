@@ -67,9 +67,7 @@ def invert_information(information: th.Tensor) -> th.Tensor:
     return th.cholesky_inverse(th.linalg.cholesky_ex(ridged).L)
 
 
-def full_covariance_step_(
-    head: th.Tensor, p: th.Tensor, features: th.Tensor, gradient: th.Tensor, l1: float
-) -> th.Tensor:
+def full_covariance_step_(head: th.Tensor, p: th.Tensor, features: th.Tensor, gradient: th.Tensor, l1: float) -> th.Tensor:
     """
     Equation 43 for a P that holds every sample's features. Returns the share ``1 / d`` of the step that was taken.
 

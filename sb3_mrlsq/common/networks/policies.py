@@ -52,9 +52,12 @@ class MlpPolicy(SavedAsArchive, DQNPolicy):
         rls_head: bool = False,
         feature_norm: str = "none",
     ) -> None:
-        self.network_options: dict[str, Any] = dict(
-            dueling=dueling, layer_norm=layer_norm, rls_head=rls_head, feature_norm=feature_norm
-        )
+        self.network_options: dict[str, Any] = {
+            "dueling": dueling,
+            "layer_norm": layer_norm,
+            "rls_head": rls_head,
+            "feature_norm": feature_norm,
+        }
         extractor = features_extractor_class or self.default_extractor
         super().__init__(
             observation_space,

@@ -38,7 +38,11 @@ class RbfExtractor(BaseFeaturesExtractor):
         from sklearn.kernel_approximation import RBFSampler
         from sklearn.preprocessing import StandardScaler
 
-        if not isinstance(observation_space, spaces.Box) or len(observation_space.shape) > 2 or is_image_space(observation_space):
+        if (
+            not isinstance(observation_space, spaces.Box)
+            or len(observation_space.shape) > 2
+            or is_image_space(observation_space)
+        ):
             raise ValueError(
                 f"policy: RbfPolicy needs a Box of state variables, not {observation_space}. Use CnnPolicy for images, "
                 "MultiInputPolicy for dicts and MlpPolicy for the rest."

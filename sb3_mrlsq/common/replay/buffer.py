@@ -29,6 +29,15 @@ def _discount_tables(gamma: float, n_steps: int) -> tuple[np.ndarray, np.ndarray
     return np.tril(np.tile(powers[:-1], (n_steps, 1))), powers[1:]
 
 
+def _require_memory(capacity: int, needed: float) -> None:
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise ValueError(
+            f"buffer_size={capacity:,} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. "
+            "Lower buffer_size or, for images, set compress_replay=True."
+        )
+
+
 class CompactReplayBuffer(ReplayBuffer):
     """
     SB3's replay buffer, with each image frame stored once, dict observations, and n-step returns of any length.
@@ -62,7 +71,6 @@ class CompactReplayBuffer(ReplayBuffer):
         self.compress = compress
         self.first_action = int(action_space.start)  # type: ignore[attr-defined]
         self._pools = map_parts(self._make_pool, observation_space)
-        self._require_memory(self.capacity * self._least_transition_bytes())
 
         self.observations = map_parts(self._allocate, observation_space, self._pools)
         self.next_observations = map_parts(self._allocate, observation_space, self._pools)
@@ -89,27 +97,22 @@ class CompactReplayBuffer(ReplayBuffer):
             return FrameArray(pool, self.buffer_size, self.n_envs)
         return np.zeros((self.buffer_size, self.n_envs, *get_obs_shape(space)), space.dtype)
 
-    def _least_transition_bytes(self) -> int:
+    def require_room_for(self, capacity: int) -> None:
+        """Refuse a buffer like this one, of ``capacity`` transitions, that cannot fit even if every stack slides."""
+
         def cost(space: Any, pool: FramePool | None) -> int:
             if pool is None:
                 return 2 * int(np.prod(space.shape)) * space.dtype.itemsize
             return 2 * 8 * space.shape[0] + (0 if self.compress else pool.frame_bytes)
 
-        return _COLUMN_BYTES + sum(list_parts(map_parts(cost, self.observation_space, self._pools)))
-
-    def _require_memory(self, needed: float) -> None:
-        available = psutil.virtual_memory().available
-        if needed > available:
-            raise ValueError(
-                f"buffer_size={self.capacity:,} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB "
-                "is free. Lower buffer_size or, for images, set compress_replay=True."
-            )
+        each = _COLUMN_BYTES + sum(list_parts(map_parts(cost, self.observation_space, self._pools)))
+        _require_memory(capacity, capacity * each)
 
     def add(self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list) -> None:
         row = self.pos
         if row == ROWS_BEFORE_MEASURING and not self.full:
             created = sum(pool.bytes_created for pool in list_parts(self._pools) if pool is not None)
-            self._require_memory(created / row * (self.buffer_size - row))
+            _require_memory(self.capacity, created / row * (self.buffer_size - row))
         for store, value in ((self.observations, obs), (self.next_observations, next_obs)):
             for key, part in store.items() if type(store) is dict else ((None, store),):
                 values = value if key is None else value[key]
@@ -186,7 +189,9 @@ class CompactReplayBuffer(ReplayBuffer):
         n_rows = self.size()
 
         def export(first: Any, second: Any) -> Any:
-            return export_frames([first, second], n_rows) if isinstance(first, FrameArray) else [first[:n_rows], second[:n_rows]]
+            return (
+                export_frames([first, second], n_rows) if isinstance(first, FrameArray) else [first[:n_rows], second[:n_rows]]
+            )
 
         return {
             "pos": self.pos,

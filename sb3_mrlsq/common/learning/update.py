@@ -1,0 +1,124 @@
+"""One gradient step, for every kind of head."""
+
+import math
+from typing import Any
+
+import torch as th
+
+from sb3_mrlsq.common.learning.heads import RlsRule
+from sb3_mrlsq.common.maths.temporal_difference import loss_slope, mean_loss
+from sb3_mrlsq.common.networks.adam import FusedAdam
+from sb3_mrlsq.common.networks.policies import MlpPolicy
+
+# Reading a number from a GPU makes the host wait for it, so there divergence is looked for only this often.
+UPDATES_PER_DEVICE_CHECK = 256
+
+
+class DivergenceError(ValueError):
+    """The loss or its gradient is no longer finite. The weights are those from before."""
+
+
+class Updater:
+    """
+    Fits the online network to given targets: by the optimiser alone, or by the optimiser below and ``rule`` in the head.
+
+    It holds nothing that a resumed run needs.
+    """
+
+    def __init__(self, policy: MlpPolicy, rule: RlsRule | None, bfloat16: bool) -> None:
+        self.policy, self.network, self.rule, self.bfloat16 = policy, policy.q_net, rule, bfloat16
+        head = self.network.head.weight
+        self.head = head.detach()
+        self.optimized: list[Any] = [
+            p for p in self.network.parameters() if p.requires_grad and (rule is None or p is not head)
+        ]
+        self.differentiated = self.optimized if rule is None else [*self.optimized, head]
+        self.on_host = head.device.type == "cpu"
+        self._all_finite = th.ones((), dtype=th.bool, device=head.device)
+        self._latest: tuple[th.Tensor, str] | None = None
+        self._gain: th.Tensor | None = None
+        self.figures: dict[str, float] = {}
+
+    def step(
+        self,
+        observations: Any,
+        actions: th.Tensor,
+        targets: th.Tensor,
+        weights: th.Tensor | None,
+        loss: str,
+        max_norm: float,
+        update: int,
+    ) -> th.Tensor:
+        """Make the run's ``update``-th step, counting from 1, and return the TD errors. Tensors are M x 1."""
+        network = self.network
+        features = network.features(observations, self.bfloat16)
+        values = network.values(features)
+        features = features.detach()
+        errors = values.detach().gather(1, actions) - targets
+        slopes = loss_slope(errors, loss) / len(errors)
+        value_gradient = th.zeros_like(values).scatter_(1, actions, slopes if weights is None else slopes * weights)
+        gradients = list(th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True))
+
+        norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
+        # Huber's slope stays finite when an error does not.
+        size = norm if loss == "mse" else th.add(norm, errors.sum(), alpha=0)
+        if self.on_host:
+            self._clip(gradients, size.item(), max_norm, update)
+        else:
+            features = self._clip_without_waiting(gradients, features, size, max_norm, update)
+
+        if self.rule is not None:
+            self._gain = self.rule.step_(self.head, features, gradients.pop(), update)
+        if gradients:
+            self._optimize(gradients)
+        if network.feature_norm == "running":
+            network.track_scale_(features, update - 1)
+        self._latest = errors, loss
+        return errors
+
+    def _clip(self, gradients: list[th.Tensor], norm: float, max_norm: float, update: int) -> None:
+        if not math.isfinite(norm):
+            raise _diverged(update)
+        if norm > max_norm:
+            th._foreach_mul_(gradients, max_norm / (norm + 1e-6))
+
+    def _clip_without_waiting(
+        self, gradients: list[th.Tensor], features: th.Tensor, norm: th.Tensor, max_norm: float, update: int
+    ) -> th.Tensor:
+        """Clip on the device. From the first bad batch on, gradients are zero and features harmless, until that is seen."""
+        self._all_finite &= norm.isfinite()
+        th._foreach_mul_(gradients, th.where(self._all_finite, (max_norm / (norm + 1e-6)).clamp(max=1), 0))
+        for gradient in gradients:
+            gradient.nan_to_num_(0, 0, 0)
+        if update % UPDATES_PER_DEVICE_CHECK == 0:
+            self.raise_if_diverged(update)
+        return th.where(self._all_finite, features, 1)
+
+    def raise_if_diverged(self, update: int) -> None:
+        if not self._all_finite:
+            raise _diverged(update)
+
+    def _optimize(self, gradients: list[th.Tensor]) -> None:
+        optimizer = self.policy.optimizer
+        if type(optimizer) is FusedAdam and len(optimizer.param_groups) == 1:
+            optimizer.apply_gradients(self.optimized, gradients)
+            return
+        for parameter, gradient in zip(self.optimized, gradients, strict=True):
+            parameter.grad = gradient.contiguous()
+        optimizer.step()
+
+    def report(self) -> dict[str, float]:
+        """Figures of the latest step, for the log."""
+        figures = dict(self.figures)
+        if self._latest is not None:
+            figures["train/loss"] = float(mean_loss(*self._latest))
+        if self.rule is not None and self._gain is not None:
+            figures.update({"rls/gain": float(self._gain), "rls/p_trace": float(self.rule.trace())})
+        return figures
+
+
+def _diverged(update: int) -> DivergenceError:
+    return DivergenceError(
+        f"The loss had diverged by update {update:,}: it or its gradient is not finite. The weights are still finite. "
+        "Scale the rewards and observations (VecNormalize does both), or lower learning_rate."
+    )

@@ -1,0 +1,249 @@
+"""Saving and loading models, replay buffers and checkpoints."""
+
+import inspect
+import random
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_mrlsq.common.environments.state import UncapturableError, capture_environment, restore_environment
+from sb3_mrlsq.common.learning.bank import TargetBank
+from sb3_mrlsq.common.replay.access import ReplayAccess
+from sb3_mrlsq.common.rollouts import RolloutDQN
+from sb3_mrlsq.common.storage.archive import FileLike, Reader, open_archive, write_archive
+from sb3_mrlsq.common.storage.normalization import normalization_state, restore_normalization
+
+SelfPersistentDQN = TypeVar("SelfPersistentDQN", bound="PersistentDQN")
+
+_HOLDS_A_MODEL = ("model", "checkpoint")
+# These decide which weights there are.
+_STRUCTURE = ("policy_kwargs", "head", "feature_norm", "rls_covariance", "n_targets", "n_best")
+# What only the same environments can go on from.
+_EPISODE_STATE = ("_last_obs", "_last_original_obs", "_rollout")
+
+
+class PersistentDQN(RolloutDQN):
+    """SB3's file methods on a versioned format that is written atomically, and checkpoints."""
+
+    bank: TargetBank
+    replay: ReplayAccess
+
+    def _excluded_save_params(self) -> list[str]:
+        rebuilt = ["replay", "bank", "rls", "lr_schedule", "default_timesteps", "_rng", "_recipe", "_updater"]
+        # tensorboard_log is a local path, and models get shared.
+        of_this_process = ["tensorboard_log", "start_time", "while_learning", "_has_vec_monitor"]
+        return [*super()._excluded_save_params(), *rebuilt, *of_this_process, *_EPISODE_STATE]
+
+    @classmethod
+    def _algorithm_name(cls) -> str:
+        """The public class that this is or derives from."""
+        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_mrlsq."))
+
+    def _model_content(self, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> dict[str, Any]:
+        left_out = {*exclude, *self._excluded_save_params()} - {*include} | {"policy", "bank", "rls"}
+        attributes = {name: value for name, value in vars(self).items() if name not in left_out}
+        if attributes.get("ep_info_buffer"):
+            # Environments put all sorts of objects into their episode summaries.
+            infos = attributes["ep_info_buffer"] = attributes["ep_info_buffer"].copy()
+            for index in range(len(infos)):
+                infos[index] = {key: value for key, value in infos[index].items() if np.isscalar(value)}
+        return {"algorithm": self._algorithm_name(), "attributes": attributes, "parameters": self.get_parameters()}
+
+    def save(self, path: FileLike, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save the weights, optimiser, P, snapshots and settings. An older file at ``path`` survives any failure."""
+        write_archive(path, "model", self._model_content(exclude or (), include or ()))
+
+    @classmethod
+    def load(
+        cls: type[SelfPersistentDQN],
+        path: FileLike,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        allow_pickle: bool = True,
+        **kwargs: Any,
+    ) -> SelfPersistentDQN:
+        """
+        Load a model, from a model file or from a checkpoint. The arguments are SB3's.
+
+        :param force_reset: Environments are always reset; :meth:`load_checkpoint` goes on within an episode
+        :param allow_pickle: ``False`` refuses a file with custom classes or functions, whose code loading would run
+        :param kwargs: Constructor arguments to change
+        """
+        with open_archive(path, _HOLDS_A_MODEL, allow_pickle) as reader:
+            if print_system_info:
+                get_system_info()
+                print(f"Saved by sb3_mrlsq {reader.manifest['sb3_mrlsq']} on Python {reader.manifest['python']}")
+            return cls._from_file(reader, env, device, custom_objects, kwargs)
+
+    @classmethod
+    def _from_file(
+        cls: type[SelfPersistentDQN],
+        reader: Reader,
+        env: Any,
+        device: th.device | str,
+        custom_objects: dict[str, Any] | None,
+        changes: dict[str, Any],
+    ) -> SelfPersistentDQN:
+        if (algorithm := reader.read("algorithm")) != cls._algorithm_name():
+            raise ValueError(f"{reader.name} holds a model of {algorithm}: load it with that class, not {cls.__name__}.")
+        attributes = reader.read("attributes", replace=custom_objects or {})
+        cls._apply_changes(attributes, dict(changes))
+        env = attributes.pop("env", None) if env is None else env
+        if env is not None:
+            env = cls._wrap_env(maybe_make_env(env, attributes["verbose"]), attributes["verbose"])
+            check_for_correct_spaces(env, attributes["observation_space"], attributes["action_space"])
+            # The count of calls is the model's clock, in steps of all its environments.
+            attributes["_n_calls"] = attributes["_n_calls"] * attributes["n_envs"] // env.num_envs
+            attributes["n_envs"] = env.num_envs
+        model = cls(policy=attributes["policy_class"], env=env, device=device, _init_setup_model=False)
+        vars(model).update(attributes)
+        model._setup_model()
+        if "exploration_schedule" in attributes:
+            model.exploration_schedule = attributes["exploration_schedule"]
+        model.set_parameters(reader.read("parameters"))
+        return model
+
+    @classmethod
+    def _apply_changes(cls, attributes: dict[str, Any], changes: dict[str, Any]) -> None:
+        constructors = [
+            vars(base)["__init__"] for base in cls.__mro__ if issubclass(base, PersistentDQN) and "__init__" in vars(base)
+        ]
+        arguments = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+        known = (arguments | attributes.keys()) - {"self", "policy", "args", "kwargs", "_init_setup_model"}
+        for name, value in changes.items():
+            if name not in known:
+                hint = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
+                raise ValueError(f"{cls.__name__} has no argument {name} to change on loading.{hint}")
+            saved = attributes.get(name)
+            # The saved policy_kwargs also hold the recipe's defaults.
+            if name in _STRUCTURE and ({**(saved or {}), **(value or {})} if name == "policy_kwargs" else value) != saved:
+                raise ValueError(f"{name} cannot change on loading: the saved weights are for {saved!r}, not {value!r}.")
+        changes.pop("policy_kwargs", None)
+        if "stats_window_size" in changes:
+            changes.update(_stats_window_size=changes.pop("stats_window_size"), ep_info_buffer=None)
+        if any(
+            name.startswith("exploration_") and name not in ("exploration_rate", "exploration_schedule") for name in changes
+        ):
+            attributes.pop("exploration_schedule", None)
+        if changes.keys() & {"exploration_fraction", "exploration_steps"}:
+            attributes.update(exploration_fraction=None, exploration_steps=None)
+        attributes.update(changes)
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """Load what :meth:`get_parameters` returned, or the same from a model file or a checkpoint."""
+        if not isinstance(load_path_or_dict, dict):
+            with open_archive(load_path_or_dict, _HOLDS_A_MODEL) as reader:
+                load_path_or_dict = reader.read("parameters")
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        self.bank.forget(slice(None))
+
+    def save_replay_buffer(self, path: FileLike) -> None:
+        """Save the replay buffer, without copying it in memory. An older file at ``path`` survives any failure."""
+        self.replay.allocate()
+        write_archive(path, "replay buffer", self.replay.get_state(), suffix=".pkl")
+
+    def load_replay_buffer(self, path: FileLike, truncate_last_traj: bool = True) -> None:
+        """Replace the replay buffer by a saved one, of the size that it had."""
+        with open_archive(path, ["replay buffer"], suffix=".pkl") as reader:
+            self.replay.set_state(reader.read())
+        self.replay.cut_episodes()
+        self.bank.forget(slice(None))
+        if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.truncate_last_trajectory()
+
+    def save_checkpoint(self, path: FileLike) -> None:
+        """Save all that the run needs to go on as if it had never stopped. A callback may call this at any of its events."""
+        normalizer = self._vec_normalize_env
+        run = {
+            "generators": self._generator_states(),
+            "replay": None if self.replay_buffer is None else self.replay.get_state(),
+            "cached_values": self.bank.cache,
+            "normalization": None if normalizer is None else normalization_state(normalizer),
+            "episodes": self._episode_state(),
+        }
+        write_archive(path, "checkpoint", {**self._model_content(), "run": run})
+
+    def _generator_states(self) -> dict[str, Any]:
+        return {
+            "own": self._rng.bit_generator.state,
+            "python": random.getstate(),
+            "numpy": np.random.get_state(),
+            "torch": th.get_rng_state(),
+            "cuda": th.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
+        }
+
+    def _episode_state(self) -> dict[str, Any]:
+        if self.env is None or self._last_obs is None:
+            return {}
+        try:
+            return {"environment": capture_environment(self.env), **{name: getattr(self, name) for name in _EPISODE_STATE}}
+        except UncapturableError as error:
+            return {"uncapturable": str(error)}
+
+    @classmethod
+    def load_checkpoint(
+        cls: type[SelfPersistentDQN],
+        path: FileLike,
+        env: GymEnv | str,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> SelfPersistentDQN:
+        """
+        Load a run; ``learn(reset_num_timesteps=False)`` then finishes it. Environments are unpickled: load only your own.
+
+        :param env: Built as it was for the run. Its state, and that of its ``VecNormalize``, is replaced.
+        :param kwargs: Constructor arguments to change
+        """
+        with open_archive(path, ["checkpoint"]) as reader:
+            model = cls._from_file(reader, env, device, custom_objects, kwargs)
+            run = reader.read("run")
+        assert model.env is not None
+        if (run["normalization"] is None) != (model._vec_normalize_env is None):
+            had = "did not have" if run["normalization"] is None else "had"
+            raise ValueError(f"env: the run's environment {had} a VecNormalize, and this one must match.")
+        if run["replay"] is not None:
+            model.replay.set_state(run["replay"])
+        if not kwargs.keys() & {"precision"}:
+            model.bank.cache = run["cached_values"]
+        model._resume_episodes(run["episodes"])
+        if run["normalization"] is not None:
+            restore_normalization(model.env, run["normalization"])
+
+        generators = run["generators"]
+        model._rng.bit_generator.state = generators["own"]
+        random.setstate(generators["python"])
+        np.random.set_state(generators["numpy"])
+        th.set_rng_state(generators["torch"])
+        if model.device.type == "cuda" and generators["cuda"] is not None:
+            th.cuda.set_rng_state(generators["cuda"], model.device)
+        return model
+
+    def _resume_episodes(self, state: dict[str, Any]) -> None:
+        assert self.env is not None
+        try:
+            if "uncapturable" in state:
+                raise UncapturableError(state["uncapturable"])
+            if state:
+                restore_environment(self.env, state["environment"])
+                vars(self).update({name: state[name] for name in _EPISODE_STATE})
+        except UncapturableError as error:
+            warnings.warn(
+                f"The environment's state cannot be restored ({error}). The episodes in progress are cut and new ones "
+                "begin, so the run will differ from an unbroken one. Nothing else is lost.",
+                stacklevel=3,
+            )
+            if self.seed is not None:
+                # The run's own seed would repeat its first episodes.
+                self.env.seed((self.seed + self.num_timesteps) % 2**31)

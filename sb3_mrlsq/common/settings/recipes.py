@@ -1,0 +1,152 @@
+"""The value that each argument takes when it is left at ``None``. It depends on what the policy looks at."""
+
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_mrlsq.common.networks.images import is_small_image
+from sb3_mrlsq.common.networks.policies import CnnPolicy, RbfPolicy
+from sb3_mrlsq.common.observations import list_parts
+
+
+class Recipe(NamedTuple):
+    #: What ``learn()`` runs for when it is given no number.
+    timesteps: int
+    #: Environment steps between two calls to ``train``, and updates in each.
+    rollout_steps: int
+    rollout_updates: int
+    arguments: dict[str, Any]
+    #: For an RLS head only.
+    rls: dict[str, Any]
+    net_arch: list[int] | None = None
+
+
+# The paper's rule and its linear settings.
+_MEAN_RLS = {
+    "rls_covariance": "mean",
+    "rls_alpha": 0.5,
+    "rls_forgetting": 1.0,
+    "rls_k": 1 / 32,
+    "rls_l1": 1e-5,
+    "feature_norm": "none",
+}
+_FULL_RLS = {
+    "rls_covariance": "full",
+    "rls_alpha": 0.1,
+    "rls_forgetting": 0.998,
+    "rls_k": 0.2,
+    "rls_l1": 0.0,
+    "feature_norm": "running",
+}
+_DEEP = {
+    "buffer_size": 100_000,
+    "batch_size": 32,
+    "n_steps": 3,
+    "loss": "mse",
+    "max_grad_norm": 10.0,
+    "exploration_initial_eps": 1.0,
+    "double_q": False,
+}
+
+RECIPES = {
+    "linear": Recipe(
+        20_000,
+        1,
+        1,
+        {
+            "learning_rate": 1e-3,
+            "buffer_size": 10_000,
+            "learning_starts": 32,
+            "batch_size": 32,
+            "n_steps": 1,
+            "target_update_interval": 1,
+            "exploration_steps": 1_000,
+            "exploration_initial_eps": 0.95,
+            "exploration_final_eps": 0.01,
+            "max_grad_norm": 1.0,
+            "loss": "mse",
+            "double_q": False,
+        },
+        _MEAN_RLS,
+    ),
+    "vector": Recipe(
+        100_000,
+        16,
+        8,
+        dict(
+            _DEEP,
+            learning_rate=5e-4,
+            learning_starts=1_000,
+            batch_size=64,
+            target_update_interval=128,
+            exploration_steps=8_000,
+            exploration_final_eps=0.02,
+        ),
+        _FULL_RLS,
+        net_arch=[128, 128],
+    ),
+    "small_image": Recipe(
+        500_000,
+        8,
+        4,
+        dict(
+            _DEEP,
+            learning_rate=2.5e-4,
+            learning_starts=5_000,
+            target_update_interval=1_000,
+            exploration_steps=50_000,
+            exploration_final_eps=0.01,
+        ),
+        _FULL_RLS,
+    ),
+    "image": Recipe(
+        1_000_000,
+        4,
+        1,
+        dict(
+            _DEEP,
+            learning_rate=1e-4,
+            learning_starts=10_000,
+            target_update_interval=1_000,
+            exploration_steps=50_000,
+            exploration_final_eps=0.01,
+        ),
+        _FULL_RLS,
+    ),
+}
+
+# Levine et al. refit every 50 target updates.
+TARGET_UPDATES_PER_REFIT = 50
+SHORTEST_REFIT_INTERVAL = 1_000
+
+
+def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
+    if issubclass(policy_class, RbfPolicy):
+        return "linear"
+    if isinstance(observation_space, spaces.Dict):
+        images = [part for part in list_parts(observation_space) if is_image_space(part)]
+    else:
+        images = [observation_space] * (issubclass(policy_class, CnnPolicy) and len(observation_space.shape or ()) == 3)
+    if not images:
+        return "vector"
+    return "small_image" if all(map(is_small_image, images)) else "image"
+
+
+def fill_defaults(settings: dict[str, Any], recipe: Recipe, n_envs: int) -> None:
+    """Replace each ``None`` among ``settings`` that the chosen head uses."""
+    defaults = {**recipe.arguments, "feature_norm": "none", "train_freq": 4, "gradient_steps": 1}
+    if settings["exploration_fraction"] is not None:
+        del defaults["exploration_steps"]
+    if settings["train_freq"] is None and settings["gradient_steps"] is None:
+        # SB3 counts train_freq in steps of all environments at once, so more environments would mean fewer updates.
+        train_freq = max(round(recipe.rollout_steps / n_envs), 1)
+        updates = train_freq * n_envs * recipe.rollout_updates / recipe.rollout_steps
+        defaults.update(train_freq=train_freq, gradient_steps=max(round(updates), 1))
+    if settings["head"] == "rls":
+        defaults.update(recipe.rls)
+    if settings["head"] == "ls":
+        target_interval = settings["target_update_interval"] or defaults["target_update_interval"]
+        interval = max(TARGET_UPDATES_PER_REFIT * target_interval, SHORTEST_REFIT_INTERVAL)
+        defaults.update(ls_method="fqi", ls_regularization=1.0, ls_interval=interval)
+    settings.update({name: value for name, value in defaults.items() if settings[name] is None})
