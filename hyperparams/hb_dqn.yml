@@ -1,0 +1,40 @@
+# HistoricalBestDQN. A setting that an entry leaves out takes the policy's default.
+
+default:
+  policy: MlpPolicy
+  n_timesteps: 100000
+
+atari:
+  policy: CnnPolicy
+  vec_env_wrapper: sb3_mrlsq.integrations.atari.native_atari
+  n_envs: 4
+  n_timesteps: 1000000
+
+CartPole-v0:
+  policy: MlpPolicy
+  n_timesteps: 20000
+
+CartPole-v1:
+  policy: MlpPolicy
+  n_timesteps: 50000
+
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: 50000
+
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 60000
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 50000
+
+MinAtar/Asterix-v1: &minatar
+  policy: CnnPolicy
+  n_timesteps: 500000
+
+MinAtar/Breakout-v1: *minatar
+MinAtar/Freeway-v1: *minatar
+MinAtar/Seaquest-v1: *minatar
+MinAtar/SpaceInvaders-v1: *minatar

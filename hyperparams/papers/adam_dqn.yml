@@ -1,0 +1,21 @@
+# Adam-DQN, the deep baseline of Zhang, Song and Meng (2021). For --algo mrls_dqn.
+
+atari:
+  head: adam
+  learning_rate: 0.0000625
+  loss: mse
+  policy: CnnPolicy
+  # Not given: from here to the end of the entry. These are rl-zoo3's values for DQN.
+  vec_env_wrapper: sb3_mrlsq.integrations.atari.native_atari
+  n_timesteps: 10000000
+  gamma: 0.99
+  buffer_size: 100000
+  batch_size: 32
+  learning_starts: 100000
+  train_freq: 4
+  gradient_steps: 1
+  target_update_interval: 1000
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.01
+  max_grad_norm: 10
+  n_steps: 1
