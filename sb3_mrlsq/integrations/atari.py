@@ -188,7 +188,6 @@ class AtariVecEnv(VecEnv):
             "actions": [bytes(record) for record in self._emulators.actions],
             "scores": list(self._scores),
             "lengths": list(self._lengths),
-            "t_start": self.t_start,
             "checksum": self._checksum(),
         }
 
@@ -206,7 +205,6 @@ class AtariVecEnv(VecEnv):
                 f"The checkpoint's games play differently with ale-py {ale_py.__version__}: use the run's version."
             )
         self._seeds, self._scores, self._lengths = list(state["pending_seeds"]), list(state["scores"]), list(state["lengths"])
-        self.t_start = state["t_start"]
 
     def _identity(self) -> dict[str, Any]:
         return self.settings | {"n_envs": self.num_envs}

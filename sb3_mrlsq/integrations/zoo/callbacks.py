@@ -1,5 +1,6 @@
 """The callbacks of a run that can be resumed."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_mrlsq import ResumableCheckpoint
 from sb3_mrlsq.common.storage.atomic import atomic_write
-from sb3_mrlsq.integrations.zoo.run_folder import RunFolder
+from sb3_mrlsq.integrations.zoo.run_folder import LogMark, RunFolder
 
 _EVALUATION_FIELDS = {
     "timesteps": "evaluations_timesteps",
@@ -44,7 +45,7 @@ class RunEvaluation(EvalCallback):
     def _on_step(self) -> bool:
         if self.n_calls % self.eval_freq != 0:
             return True
-        # Seeding from the step makes each evaluation the same whether or not the run was interrupted before it.
+        # Seeded from the step, an evaluation starts the same whether or not the run was interrupted before it.
         self.eval_env.seed(int(np.random.SeedSequence([self.seed, self.num_timesteps]).generate_state(1)[0]) >> 1)
         with atomic_write(self.history) as file:
             self.log_path = file  # type: ignore[assignment]  # np.savez takes a file as well as a path
@@ -54,13 +55,17 @@ class RunEvaluation(EvalCallback):
 class RunCheckpoint(ResumableCheckpoint):
     """Checkpoints that also note where the run's logs stand."""
 
-    def __init__(self, run: RunFolder, every_seconds: float, previous_step: int | None, tensorboard_folder: str | None):
+    def __init__(
+        self, run: RunFolder, every_seconds: float | None, started: float, tensorboard_folder: str | None, mark: LogMark | None
+    ):
         super().__init__(run.checkpoint, every_seconds=every_seconds)
         self.run = run
-        self.previous_step = previous_step
+        self.started = started
         self.tensorboard_folder = tensorboard_folder
+        self.mark = mark
 
     def save(self) -> None:
-        self.run.mark_logs(self.model.num_timesteps, self.previous_step, self.tensorboard_folder)
+        now = LogMark(self.model.num_timesteps, time.time() - self.started, self.tensorboard_folder)
+        now = self.run.mark_logs(now, previous=self.mark)
         super().save()
-        self.previous_step = self.model.num_timesteps
+        self.mark = now

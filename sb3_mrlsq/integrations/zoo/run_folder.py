@@ -6,7 +6,7 @@ import pickle
 import shlex
 import sys
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_mrlsq.common.storage.atomic import atomic_write
 
 _MARKS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LogMark:
+    """Where a run's logs stood at one step."""
+
+    step: int
+    seconds: float = 0.0
+    #: Relative to the run's folder.
+    tensorboard_folder: str | None = None
+    #: Bytes in each monitor file.
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,28 +87,25 @@ class RunFolder:
             with atomic_write(self.settings / "vecnormalize.pkl") as file:
                 pickle.dump(normalization, file)
 
-    def mark_logs(self, step: int, previous_step: int | None, tensorboard_folder: str | None) -> None:
+    def mark_logs(self, mark: LogMark, previous: LogMark | None) -> LogMark:
         """Note where the logs stand before a checkpoint. The previous mark stays, as the checkpoint may not get written."""
-        marks = {} if previous_step is None else {str(previous_step): self._read_mark(previous_step)}
-        sizes = {file.name: file.stat().st_size for file in self.path.glob("*monitor.csv")}
-        marks[str(step)] = {"sizes": sizes, "tensorboard": tensorboard_folder}
+        mark = replace(mark, sizes={file.name: file.stat().st_size for file in self.path.glob("*monitor.csv")})
+        marks = [asdict(each) for each in (mark, previous) if each is not None]
         with atomic_write(self._marks) as file:
             file.write(json.dumps({"version": _MARKS_VERSION, "marks": marks}).encode())
+        return mark
 
-    def rewind_logs(self, step: int) -> str | None:
-        """Drop the episodes played after the checkpoint at ``step``; return the run's TensorBoard folder."""
-        mark = self._read_mark(step)
-        for file in self.path.glob("*monitor.csv"):
-            if file.stat().st_size > mark["sizes"].get(file.name, sys.maxsize):
-                os.truncate(file, mark["sizes"][file.name])
-        return mark["tensorboard"]
-
-    def _read_mark(self, step: int) -> dict[str, Any]:
-        # A checkpoint that was copied in alone still resumes; its logs are only appended to.
-        stored = json.loads(self._marks.read_bytes()) if self._marks.exists() else {"version": _MARKS_VERSION, "marks": {}}
+    def rewind_logs(self, step: int) -> LogMark:
+        """Drop the episodes played after the checkpoint at ``step``, and return its mark."""
+        stored = json.loads(self._marks.read_bytes()) if self._marks.exists() else {"version": _MARKS_VERSION, "marks": []}
         if stored["version"] != _MARKS_VERSION:
             raise ValueError(f"{self._marks} has format {stored['version']}: resume it with a newer sb3-mrlsq.")
-        return stored["marks"].get(str(step), {"sizes": {}, "tensorboard": None})
+        # A checkpoint that was copied in alone has no mark; its logs are only appended to.
+        mark = next((LogMark(**mark) for mark in stored["marks"] if mark["step"] == step), LogMark(step))
+        for file in self.path.glob("*monitor.csv"):
+            if file.stat().st_size > mark.sizes.get(file.name, sys.maxsize):
+                os.truncate(file, mark.sizes[file.name])
+        return mark
 
     def remove_checkpoint(self) -> None:
         self.checkpoint.unlink(missing_ok=True)

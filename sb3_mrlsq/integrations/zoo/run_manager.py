@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import signal
+import time
 from pathlib import Path
 from pprint import pprint
 from typing import Any
@@ -13,11 +14,13 @@ from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import SummaryWriter, configure
 from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_mrlsq.integrations.atari import AtariVecEnv
 from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
 from sb3_mrlsq.integrations.zoo.callbacks import RunCheckpoint, RunEvaluation
 from sb3_mrlsq.integrations.zoo.manager import Manager
-from sb3_mrlsq.integrations.zoo.run_folder import RunFolder
+from sb3_mrlsq.integrations.zoo.run_folder import LogMark, RunFolder
 
 CHECKPOINT_SECONDS = 600.0
 
@@ -29,7 +32,8 @@ class RunManager(Manager):
         super().__init__(*args, **kwargs)
         self.resumed_path: str | None = getattr(self.args, "resume", None)
         self.stop_signal: int | None = None
-        self._tensorboard_folder: str | None = None
+        self._mark: LogMark | None = None
+        self._started = time.time()
         self._has_checkpoint = False
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
@@ -89,7 +93,9 @@ class RunManager(Manager):
         env = self.create_envs(self.n_envs)
         if self._has_checkpoint:
             model = ALGORITHMS[self.algo].load_checkpoint(self.run.checkpoint, env, device=self.device, verbose=self.verbose)
-            self._tensorboard_folder = self.run.rewind_logs(model.num_timesteps)
+            self._mark = self.run.rewind_logs(model.num_timesteps)
+            self._started = time.time() - self._mark.seconds
+            _set_monitor_clocks(env, self._started)
             print(f"Resuming at step {model.num_timesteps}")
             return model
         if self.continue_training:
@@ -107,10 +113,9 @@ class RunManager(Manager):
             self.callbacks.append(RunEvaluation(eval_env, self.run, self.seed, eval_freq=self.eval_freq, **settings))
 
     def learn(self, model: Any) -> None:
-        self._open_logger(model)
-        previous_step = model.num_timesteps if self._has_checkpoint else None
+        tensorboard_folder = self._open_logger(model)
         seconds = getattr(self.args, "checkpoint_every", CHECKPOINT_SECONDS)
-        checkpoint = RunCheckpoint(self.run, seconds if seconds > 0 else float("inf"), previous_step, self._tensorboard_folder)
+        checkpoint = RunCheckpoint(self.run, seconds or None, self._started, tensorboard_folder, self._mark)
         for callback in self.callbacks:
             callback.n_calls = model.num_timesteps // self.n_envs
         logging = {} if self.log_interval == -1 else {"log_interval": self.log_interval if self.log_interval > 0 else None}
@@ -125,16 +130,16 @@ class RunManager(Manager):
             model.logger.close()
         self.stop_signal = checkpoint.stop_signal
 
-    def _open_logger(self, model: BaseAlgorithm) -> None:
-        if self._tensorboard_folder is None:
+    def _open_logger(self, model: BaseAlgorithm) -> str | None:
+        """Return the TensorBoard folder, relative to the run's."""
+        if self._mark is None or self._mark.tensorboard_folder is None:
             model.set_logger(configure_logger(self.verbose, self.tensorboard_log, type(model).__name__))
-            if self.tensorboard_log is not None:
-                self._tensorboard_folder = os.path.relpath(str(model.logger.dir), self.run.path)
-            return
-        folder = os.path.normpath(self.run.path / self._tensorboard_folder)
+            return None if self.tensorboard_log is None else os.path.relpath(str(model.logger.dir), self.run.path)
+        folder = os.path.normpath(self.run.path / self._mark.tensorboard_folder)
         # This hides what the lost part of the run had logged.
         SummaryWriter(folder, purge_step=model.num_timesteps + 1).close()
         model.set_logger(configure(folder, ["stdout", "tensorboard"] if self.verbose else ["tensorboard"]))
+        return self._mark.tensorboard_folder
 
     def save_trained_model(self, model: Any) -> None:
         print(f"Saving to {self.save_path}")
@@ -150,3 +155,11 @@ class RunManager(Manager):
             print(f"Stopped by {signal.Signals(self.stop_signal).name} at step {model.num_timesteps}. To go on:")
             print(f"  sb3-mrlsq train --resume {shlex.quote(self.save_path)}")
             raise SystemExit(128 + self.stop_signal)
+
+
+def _set_monitor_clocks(env: VecEnv, started: float) -> None:
+    """SB3 orders episodes by their times, so a resumed run's must follow the earlier ones."""
+    if isinstance(env.unwrapped, AtariVecEnv):
+        env.unwrapped.t_start = started
+    else:
+        env.env_method("set_wrapper_attr", "t_start", started)

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin
 
 from sb3_mrlsq.integrations.zoo.spelling import did_you_mean
 from sb3_mrlsq.integrations.zoo.yaml_files import parse_number
@@ -56,10 +56,9 @@ def setting_annotations(algorithm: type) -> dict[str, Any]:
     for base in algorithm.__mro__:
         if (constructor := vars(base).get("__init__")) is None:
             continue
-        hints = get_type_hints(constructor)
         parameters = list(inspect.signature(constructor).parameters.values())[1:]
-        named = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
-        annotations = {name: hints.get(name, Any) for name in named if not name.startswith("_")} | annotations
+        named = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+        annotations = {each.name: each.annotation for each in named if not each.name.startswith("_")} | annotations
         if len(named) == len(parameters):
             break
     return annotations
