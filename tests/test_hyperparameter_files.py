@@ -73,6 +73,7 @@ def test_files_saved_on_windows(read, encoding):
         (CLEAN.replace("CartPole", "Cartpole"), "'Cartpole-v1'.*Did you mean 'CartPole-v1'"),
         (CLEAN.replace("-v1", ""), "Did you mean 'CartPole-v1'"),
         (CLEAN.replace("CartPole-v1", "defaults"), "Did you mean 'default'"),
+        (CLEAN.replace("MlpPolicy", "MLPPolicy"), "Did you mean 'MlpPolicy'"),
         ("CartPole-v1:\n", "must hold indented"),
         ("", "must map environment ids"),
     ],
@@ -86,6 +87,7 @@ def test_mistakes_are_named(read, content, message):
     "entry",
     [
         {"policy_kwargs": "dict(net_arch=[64)"},
+        {"policy": "no_such_module.Policy"},
         {"normalize": "maybe"},
         {"env_wrapper": "no_such_module.Wrapper"},
         {"callback": [{"stable_baselines3.common.callbacks.Missing": {}}]},

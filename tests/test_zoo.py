@@ -276,10 +276,11 @@ def test_the_zoos_plots_read_our_logs(monkeypatch, capsys):
     plt.switch_backend("agg")
     plt.close("all")
     run(TRAIN)
-    monkeypatch.setattr(sys, "argv", "plot -a mrls_dqn -e CartPole-v1 -f logs -w 1".split())
+    arguments = ["plot", "-a", "mrls_dqn", "-e", "CartPole-v1", "-f", "logs"]
+    monkeypatch.setattr(sys, "argv", [*arguments, "-w", "1"])
     plot_train()
     np.testing.assert_array_equal(plt.gca().lines[0].get_ydata(), load_results(str(RUN))["r"])
-    monkeypatch.setattr(sys, "argv", "plot -a mrls_dqn -e CartPole-v1 -f logs -l ours --no-display".split())
+    monkeypatch.setattr(sys, "argv", [*arguments, "-l", "ours", "--no-display"])
     all_plots()
     assert f"{np.load(RUN / 'evaluations.npz')['results'][-1].mean():.0f} +/-" in capsys.readouterr().out
     plt.close("all")

@@ -23,7 +23,7 @@ class Emulators:
 
     def __init__(self, n_envs: int, in_colour: bool, **settings: Any):
         self._native = AtariVectorEnv(num_envs=n_envs, reward_clipping=False, **settings)
-        screen = {"grayscale": False, "stack_num": 1, "img_height": 210, "img_width": 160}
+        screen: dict[str, Any] = {"grayscale": False, "stack_num": 1, "img_height": 210, "img_width": 160}
         self._twin = AtariVectorEnv(num_envs=n_envs, **settings | screen) if in_colour else None
         self.observation_space = self._native.single_observation_space
         self.action_space = self._native.single_action_space

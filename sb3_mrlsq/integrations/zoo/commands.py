@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import runpy
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest.mock import patch
 
@@ -55,7 +55,7 @@ def _run(command: str, script: Callable[[], Any], parse: Parser, argv: list[str]
         parser.set_defaults(algo="mrls_dqn")
         for action in parser._actions:
             if isinstance(action, StoreDict):
-                action.__class__ = _StoreSettings
+                action.__class__ = StoreSettings
             elif action.type is int:
                 action.type = count
         arguments = parse(parser, argv)
@@ -63,14 +63,20 @@ def _run(command: str, script: Callable[[], Any], parse: Parser, argv: list[str]
         return arguments
 
     register()
-    with contextlib.ExitStack() as hook:
+    with short_errors(command, lambda: getattr(arguments, "verbose", 1) > 1), contextlib.ExitStack() as hook:
         hook.enter_context(patch.object(argparse.ArgumentParser, "parse_args", parse_args))
-        try:
-            script()
-        except Exception as error:
-            if getattr(arguments, "verbose", 1) > 1 or not _explains_itself(error):
-                raise
-            raise SystemExit(f"sb3-mrlsq {command}: error: {error}") from None
+        script()
+
+
+@contextlib.contextmanager
+def short_errors(command: str, is_verbose: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Exit with the message alone when an error explains itself."""
+    try:
+        yield
+    except Exception as error:
+        if is_verbose() or not _explains_itself(error):
+            raise
+        raise SystemExit(f"sb3-mrlsq {command}: error: {error}") from None
 
 
 def _explains_itself(error: Exception) -> bool:
@@ -123,7 +129,7 @@ def count(text: str) -> int:
     return int(number)
 
 
-class _StoreSettings(StoreDict):
+class StoreSettings(StoreDict):
     """``key:value`` pairs. As in the zoo a value is Python; a bare word such as ``adam`` or ``true`` is read as YAML."""
 
     def __call__(self, parser: Any, namespace: Any, values: str | Sequence[Any] | None, option_string: Any = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import rl_zoo3.exp_manager
 from gymnasium import spaces
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import SimpleLinearSchedule, get_wrapper_class
+from rl_zoo3.utils import SimpleLinearSchedule, get_class_by_name, get_wrapper_class
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
@@ -89,6 +89,9 @@ class Manager(ExperimentManager):
             items = hyperparams.get(key) if isinstance(hyperparams.get(key), list) else [hyperparams.get(key)]
             with _naming(key, hyperparams):
                 get_wrapper_class({key: [item for item in items or [] if isinstance(item, str | dict)]}, key)
+        if isinstance(policy := hyperparams.get("policy"), str) and "." in policy:
+            with _naming("policy", hyperparams):
+                hyperparams["policy"] = get_class_by_name(policy)
         # The zoo takes these two only as text or numbers.
         objects = {key: hyperparams.pop(key) for key in ("policy", "learning_rate") if callable(hyperparams.get(key))}
         if hyperparams.get("learning_rate", 0) is None:

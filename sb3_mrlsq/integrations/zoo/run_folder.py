@@ -97,10 +97,12 @@ class RunFolder:
 
     def rewind_logs(self, step: int) -> LogMark:
         """Drop the episodes played after the checkpoint at ``step``, and return its mark."""
-        stored = json.loads(self._marks.read_bytes()) if self._marks.exists() else {"version": _MARKS_VERSION, "marks": []}
+        # A checkpoint that was copied in alone has no mark; its logs are only appended to.
+        if not self._marks.exists():
+            return LogMark(step)
+        stored = json.loads(self._marks.read_bytes())
         if stored["version"] != _MARKS_VERSION:
             raise ValueError(f"{self._marks} has format {stored['version']}: resume it with a newer sb3-mrlsq.")
-        # A checkpoint that was copied in alone has no mark; its logs are only appended to.
         mark = next((LogMark(**mark) for mark in stored["marks"] if mark["step"] == step), LogMark(step))
         for file in self.path.glob("*monitor.csv"):
             if file.stat().st_size > mark.sizes.get(file.name, sys.maxsize):

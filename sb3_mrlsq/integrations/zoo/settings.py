@@ -40,7 +40,15 @@ def check_settings(algorithm: type, entry: dict[str, Any]) -> dict[str, Any]:
         checked[key] = _convert(key, copy_containers(value), annotations[key])
         if key in _ZOO_COUNTS and checked[key] < 1:
             raise ValueError(f"{key} must be at least 1, not {value!r}.")
+    if "policy" in checked:
+        _check_policy(checked["policy"], getattr(algorithm, "policy_aliases", {}))
     return checked
+
+
+def _check_policy(policy: Any, names: dict[str, type]) -> None:
+    is_path = isinstance(policy, str) and "." in policy.strip(".")
+    if not (is_path or isinstance(policy, type) or str(policy) in names):
+        raise ValueError(f"policy must be {', '.join(names)} or module.Class, not {policy!r}.{did_you_mean(policy, names)}")
 
 
 def copy_containers(value: Any) -> Any:
@@ -79,8 +87,6 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
         return value.lower() == "true"
     if types <= {bool, type(None)} and not isinstance(value, bool):
         raise ValueError(f"{key} must be true or false, not {value!r}.")
-    if key == "policy" and not isinstance(value, str | type):
-        raise ValueError(f"policy must be a name such as MlpPolicy, not {value!r}.")
     if annotation is dict and not isinstance(value, dict):
         raise ValueError(f"{key} must be a mapping of names to values, not {value!r}.")
     return value

@@ -2,27 +2,28 @@
 
 import os
 import re
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import yaml
 
 _DECIMAL = r"(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+]?{_DECIMAL}(?:\s*/\s*{_DECIMAL})?$")
+_PLACEHOLDER_NAME = re.compile(r'in "<(byte|unicode) string>",')
 _MERGE = "tag:yaml.org,2002:merge"
 
 
 def read_yaml(path: str | os.PathLike) -> Any:
     """Read a file without running code. ``1e-3`` and ``1/32`` are numbers, and a repeated key is an error."""
-    with open(path, "rb") as file:
-        return parse_yaml(file)
+    return parse_yaml(Path(path).read_bytes(), name=os.fspath(path))
 
 
-def parse_yaml(source: str | IO[bytes]) -> Any:
-    """Parse text or an open file as ``read_yaml`` does."""
+def parse_yaml(source: str | bytes, name: str = "the text") -> Any:
+    """Parse text as ``read_yaml`` does."""
     try:
         return yaml.load(source, Loader=_Loader)
     except yaml.YAMLError as error:
-        raise ValueError(f"Invalid YAML: {error}") from None
+        raise ValueError(f"Invalid YAML in {name}: {_PLACEHOLDER_NAME.sub('at', str(error))}") from None
 
 
 def parse_number(text: str) -> int | float | None:
@@ -40,7 +41,7 @@ def parse_number(text: str) -> int | float | None:
 
 
 class _Loader(yaml.SafeLoader):
-    def resolve(self, kind: type, value: Any, implicit: tuple[bool, bool]) -> str:
+    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0] and _NUMBER.match(value) and parse_number(value) is not None:
             return "!number"
         return super().resolve(kind, value, implicit)
