@@ -1,0 +1,1 @@
+"""Run studies of arms × environments × seeds, and report on them."""

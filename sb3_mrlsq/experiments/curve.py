@@ -1,0 +1,110 @@
+"""What one run leaves behind, and its file format."""
+
+import gzip
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from sb3_mrlsq.common.storage.atomic import atomic_write
+
+
+class CurveError(ValueError):
+    """A curve's file is damaged, or has another format."""
+
+
+class Record(BaseModel):
+    # An infinite bound, say, must not come back as null.
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+
+class Series(Record):
+    """Values, each with the step and the time at which it was seen. Gaps compress far better than running totals."""
+
+    step_gaps: list[int]
+    millisecond_gaps: list[int]
+    values: list[float]
+
+    @classmethod
+    def from_points(cls, points: Sequence[tuple[int, float, float]]) -> "Series":
+        """:param points: (step, seconds, value), in order."""
+        steps, seconds, values = np.reshape(points, (-1, 3)).T
+        return cls(
+            step_gaps=np.diff(steps, prepend=0).tolist(),
+            millisecond_gaps=np.diff(np.ceil(1000 * seconds), prepend=0).tolist(),
+            values=[float(f"{value:.7g}") for value in values],
+        )
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.cumsum(self.step_gaps)
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return np.cumsum(self.millisecond_gaps) / 1000
+
+
+class Settings(Record):
+    """All that decides a run's result, apart from its seed and the code."""
+
+    algo: str
+    env: str
+    hyperparams: dict[str, JsonValue]
+    episodes: int | None = None
+    evaluation_episodes: int = 0
+    evaluate_every: int | None = None
+    log: list[str] = []
+    gym_packages: list[str] = []
+
+    def changes_to(self, other: "Settings") -> list[str]:
+        """Each difference, as "key: ours -> theirs"."""
+        old, new = (settings.model_dump(exclude={"hyperparams"}) | settings.hyperparams for settings in (self, other))
+        values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}
+        return [f"{key}: {ours} -> {theirs}" for key, (ours, theirs) in values.items() if ours != theirs]
+
+
+class Provenance(Record):
+    """The code and the hardware behind a curve."""
+
+    commit: str | None
+    uncommitted_changes: bool
+    versions: dict[str, str]
+    processor: str
+    cores: int
+    threads: int
+    device: str
+
+
+class Curve(Record):
+    """
+    The record of one finished run. Times start at ``learn()`` and leave evaluations out.
+
+    :param returns: The unclipped return of every whole training episode.
+    :param evaluations: The mean return of each greedy evaluation, the final one last.
+    :param logged: The chosen logger keys that the algorithm recorded.
+    """
+
+    format: Literal[1] = 1
+    settings: Settings
+    seed: int
+    provenance: Provenance
+    steps: int
+    seconds: float
+    returns: Series
+    evaluations: Series
+    logged: dict[str, Series]
+
+
+def write_curve(path: Path, curve: Curve) -> None:
+    with atomic_write(path) as file:
+        file.write(gzip.compress(curve.model_dump_json().encode(), mtime=0))
+
+
+def read_curve(path: Path) -> Curve:
+    try:
+        return Curve.model_validate_json(gzip.decompress(path.read_bytes()))
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValidationError) as error:
+        raise CurveError(f"{path} is damaged or is not a curve of format 1. Delete it to repeat that run.") from error
