@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
@@ -12,7 +13,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.dqn import policies as sb3_policies
 
 from sb3_mrlsq.common.learning.bank import TargetBank
-from sb3_mrlsq.common.learning.hardware import has_large_convolutions, threads_for, use_bfloat16
+from sb3_mrlsq.common.learning.hardware import has_large_convolutions, keep_freed_memory, threads_for, use_bfloat16
 from sb3_mrlsq.common.learning.heads import RLS_RULES, RlsRule
 from sb3_mrlsq.common.learning.refit import refit_head_
 from sb3_mrlsq.common.learning.update import Updater
@@ -32,7 +33,7 @@ from sb3_mrlsq.common.settings.validation import check_settings, check_spaces, c
 MOST_ROWS_AT_ONCE = {"linear": 512, "vector": 1024, "small_image": 256, "image": 64}
 STEPS_PER_VALUE_CHECK = 1_000
 
-_OWN_POLICIES = {
+_OWN_POLICIES: dict[type, Any] = {
     sb3_policies.MlpPolicy: MlpPolicy,
     sb3_policies.CnnPolicy: CnnPolicy,
     sb3_policies.MultiInputPolicy: MultiInputPolicy,
@@ -78,6 +79,7 @@ class ModularDQN(PersistentDQN):
     #: What tells the public classes apart.
     method_defaults: ClassVar[dict[str, Any]] = {"head": "adam", "n_targets": 1, "n_best": 0}
 
+    action_space: spaces.Discrete
     policy: MlpPolicy
     rls: RlsRule | None
 
@@ -170,7 +172,7 @@ class ModularDQN(PersistentDQN):
             self.replay.check()
 
     def _setup_model(self) -> None:
-        self.policy_class = _OWN_POLICIES.get(self.policy_class, self.policy_class)  # type: ignore[call-overload]
+        self.policy_class = _OWN_POLICIES.get(self.policy_class, self.policy_class)
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError(f"policy: {self.policy_class.__name__} must derive from one of sb3_mrlsq's policies.")
         if self.env is not None:
@@ -215,6 +217,7 @@ class ModularDQN(PersistentDQN):
 
     def _prepare_learning(self) -> None:
         self.replay.allocate()
+        keep_freed_memory()
         self._prepare_updates()
         self.while_learning.enter_context(threads_for(self.q_net, self.batch_size))
         self.while_learning.push(self._check_divergence)

@@ -205,7 +205,7 @@ class RolloutDQN(DQN):
             reward = normalizer.get_original_reward()
         # An environment whose episode ended has already been reset.
         next_obs = raw_obs
-        for index in dones.nonzero()[0]:
+        for index in dones.nonzero()[0].tolist():
             if (terminal := infos[index].get(terminal_key)) is not None:
                 next_obs = map_parts(np.copy, raw_obs) if next_obs is raw_obs else next_obs
                 map_parts(lambda part, value, row=index: part.__setitem__(row, value), next_obs, terminal)

@@ -23,6 +23,15 @@ def use_bfloat16(precision: str, network: nn.Module, device: th.device) -> bool:
     return device.type == "cpu" and has_large_convolutions(network) and bool(th.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def keep_freed_memory() -> None:
+    """
+    Stop glibc from returning an update's temporary tensors to the system, to fault them in again at the next update.
+
+    It keeps up to twice the largest block that it has seen freed, counting blocks of up to 32 MiB. No page is touched here.
+    """
+    th.empty(31 * 2**20, dtype=th.uint8)
+
+
 @contextmanager
 def threads_for(network: nn.Module, batch_size: int) -> Iterator[None]:
     """Run small networks on one thread. The process's own setting returns afterwards."""

@@ -41,7 +41,8 @@ class ByteNatureCNN(NatureCNN):
         device = frames.device.type
         dtype = th.bfloat16 if device != "meta" and th.is_autocast_enabled(device) else th.float32
 
-        first, *others = self.cnn
+        layers: Any = self.cnn
+        first, *others = layers
         kernel = first.weight.view(-1, channels, 2, 4, 2, 4).permute(0, 1, 3, 5, 2, 4).reshape(-1, 16 * channels, 2, 2)
         hidden = F.conv2d(patches.to(dtype), kernel / 255, first.bias)
         for layer in others:

@@ -1,0 +1,161 @@
+"""Compact replay against a plain list of transitions, and against SB3's buffer."""
+
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+
+from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer
+from sb3_mrlsq.common.replay.prioritized import PrioritizedReplayBuffer, SumTree
+from sb3_mrlsq.common.storage.archive import read_archive, write_archive
+from tests.toys import IMAGE, MIXED, VECTOR, small
+
+ACTIONS = spaces.Discrete(4)
+STACK = spaces.Box(0, 255, (3, 32, 32), np.uint8)
+
+
+def play(rng, n_envs, n_rows, sliding):
+    """Rows of (obs, next_obs, action, reward, done, truncated, cut), with games, lost lives and resets from outside."""
+
+    def frame():
+        return rng.integers(0, 256, (1, 32, 32), np.uint8)
+
+    def fresh():
+        return np.concatenate([np.zeros((2, 32, 32), np.uint8), frame()])
+
+    stacks, rows = [fresh() for _ in range(n_envs)], []
+    for _ in range(n_rows):
+        following = [np.concatenate([s[1:], frame()] if sliding else [frame(), s[:1], frame()]) for s in stacks]
+        events = rng.choice(["none", "life", "game", "limit"], n_envs, p=[0.7, 0.1, 0.1, 0.1])
+        cut = rng.random() < 0.1
+        actions, rewards = rng.integers(0, 4, n_envs), rng.normal(size=n_envs).astype(np.float32)
+        rows.append((np.stack(stacks), np.stack(following), actions, rewards, events != "none", events == "limit", cut))
+        stacks = [fresh() if cut or event in ("game", "limit") else s for s, event in zip(following, events, strict=True)]
+    return rows
+
+
+def fill(buffer, rows):
+    for *step, truncated, cut in rows:
+        buffer.add(*step, [{"TimeLimit.truncated": flag} for flag in truncated])
+        if cut:
+            buffer.cut_episodes()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_returns_equal_a_plain_list(seed):
+    rng = np.random.default_rng(seed)
+    n_envs, n_rows, n_steps, n_played = (int(rng.integers(1, high)) for high in (5, 20, 7, 50))
+    gamma, compress = float(rng.uniform(0.5, 1)), bool(seed % 2)
+    rows = play(rng, n_envs, n_played, sliding=seed % 3 > 0)
+    saved, buffer = (CompactReplayBuffer(n_rows * n_envs, STACK, ACTIONS, "cpu", n_envs, compress=compress) for _ in range(2))
+    # Half of the history goes through a file.
+    fill(saved, rows[: n_played // 2])
+    file = io.BytesIO()
+    write_archive(file, "test", saved.get_state())
+    buffer.set_state(read_archive(file, "test", allow_pickle=False))
+    fill(buffer, rows[n_played // 2 :])
+
+    batch = buffer.gather(np.arange(buffer.size() * n_envs), n_steps, gamma)
+    for time in range(max(n_played - n_rows, 0), n_played):
+        for env in range(n_envs):
+            total = 0.0
+            for length, row in enumerate(rows[time : time + n_steps], 1):
+                total += gamma ** (length - 1) * row[3][env]
+                if row[4][env] or row[6]:
+                    break
+            slot = time % n_rows * n_envs + env
+            np.testing.assert_array_equal(batch.observations[slot], rows[time][0][env])
+            np.testing.assert_array_equal(batch.next_observations[slot], row[1][env])
+            assert batch.actions[slot] == rows[time][2][env]
+            assert batch.rewards[slot].item() == pytest.approx(total, abs=1e-5)
+            assert batch.discounts[slot].item() == pytest.approx(0 if row[4][env] and not row[5][env] else gamma**length)
+
+
+@pytest.mark.parametrize(
+    "space", [VECTOR, IMAGE, MIXED, spaces.Discrete(5), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(4)]
+)
+def test_samples_equal_sb3s(space):
+    def observations():
+        samples = [space.sample() for _ in range(2)]
+        return {key: np.stack([s[key] for s in samples]) for key in space} if space is MIXED else np.stack(samples)
+
+    rng = np.random.default_rng(0)
+    theirs = (DictReplayBuffer if space is MIXED else ReplayBuffer)(20, space, ACTIONS, "cpu", 2)
+    ours = CompactReplayBuffer(20, space, ACTIONS, "cpu", 2)
+    for _ in range(13):
+        dones = rng.random(2) < 0.5
+        infos = [{"TimeLimit.truncated": done and rng.random() < 0.5} for done in dones]
+        step = (observations(), observations(), rng.integers(0, 4, 2), rng.normal(size=2), dones, infos)
+        ours.add(*step)
+        theirs.add(*step)
+    samples = []
+    for buffer in (ours, theirs):
+        np.random.seed(0)
+        samples.append(tuple(buffer.sample(40)))
+    th.testing.assert_close(*samples, rtol=0, atol=0)
+
+
+def test_an_atari_transition_costs_one_frame_and_old_frames_are_freed():
+    rng = np.random.default_rng(0)
+    stack = np.zeros((1, 4, 84, 84), np.uint8)
+    tracemalloc.start()
+    buffer = CompactReplayBuffer(500, spaces.Box(0, 255, (4, 84, 84), np.uint8), ACTIONS, "cpu")
+    for _ in range(1500):
+        following = np.concatenate([stack[:, 1:], rng.integers(0, 256, (1, 1, 84, 84), np.uint8)], axis=1)
+        buffer.add(stack, following, np.zeros(1), np.zeros(1), np.zeros(1), [{}])
+        stack = following
+    before = tracemalloc.get_traced_memory()[0]
+    buffer.observations = buffer.next_observations = None
+    held = before - tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 84 * 84 < held / 500 < 7500
+
+
+@pytest.mark.parametrize("kind", ["mlp", "dict"])
+def test_a_custom_buffer_gets_the_same_n_step_returns(kind):
+    settings = {"n_steps": 3, "learning_starts": 100, "gamma": 0.9}
+    ours = small(kind=kind, **settings).learn(12).learn(20)
+    buffer_class = DictReplayBuffer if kind == "dict" else ReplayBuffer
+    theirs = small(kind=kind, replay_buffer_class=buffer_class, **settings).learn(12).learn(20).replay_buffer
+    expected = ours.replay_buffer.gather(np.arange(30), 3, 0.9)
+    actual = theirs._get_samples(np.arange(30))
+    assert theirs.size() == 30
+    th.testing.assert_close(actual.next_observations, expected.next_observations)
+    th.testing.assert_close(actual.rewards, expected.rewards)
+    th.testing.assert_close(0.9 * (1 - actual.dones), expected.discounts)
+
+
+def test_returns_stop_at_the_reset_between_two_learn_calls():
+    buffer = small(learning_starts=100).learn(4).learn(4).replay_buffer
+    batch = buffer.gather(np.array([2]), 3, 0.5)
+    assert batch.rewards.item() == pytest.approx(buffer.rewards[2, 0] + 0.5 * buffer.rewards[3, 0])
+    assert batch.discounts.item() == 0.25
+
+
+@pytest.mark.parametrize("size", [1, 31, 33, 1500])
+def test_sum_tree_equals_a_cumulative_sum(size):
+    rng = np.random.default_rng(size)
+    tree, weights = SumTree(size), rng.random(size) * (rng.random(size) < 0.7)
+    weights[0] = 1
+    tree.set(np.arange(size), rng.random(size))
+    tree.set(np.arange(size), weights)
+    quantiles = np.r_[rng.random(200), 0, np.nextafter(1, 0)]
+    expected = np.searchsorted(weights.cumsum(), quantiles[:-1] * weights.sum(), side="right")
+    np.testing.assert_array_equal(tree.find(quantiles), [*expected, weights.nonzero()[0][-1]])
+
+
+def test_priorities_and_weights_worked_by_hand():
+    buffer = PrioritizedReplayBuffer(8, VECTOR, ACTIONS, "cpu", alpha=0.5, beta=0.0)
+    step = (np.zeros((1, 3)), np.zeros((1, 3)), np.zeros(1), np.zeros(1), np.zeros(1), [{}])
+    buffer.add(*step)
+    buffer.add(*step)
+    buffer.update_priorities(np.array([0, 1]), np.array([-1.0, 16.0]))
+    buffer.add(*step)
+    # Priorities 1, 4 and 4; halfway through the run, beta is 1/2.
+    slots, weights = buffer.draw(9, np.random.default_rng(0), progress=0.5)
+    assert slots.tolist() == [0] + [1] * 4 + [2] * 4
+    assert weights[:, 0].tolist() == pytest.approx([1] + [0.5] * 8, abs=1e-5)
