@@ -1,0 +1,1 @@
+"""Share runs on the Hugging Face Hub, in the zoo's repository layout and without pickles."""
