@@ -1,6 +1,7 @@
 """The ``sb3-mrlsq`` command. It imports a command's code only to run it, so that ``--help`` answers at once."""
 
 import argparse
+import signal
 import sys
 from importlib import import_module
 
@@ -30,4 +31,7 @@ def main(argv: list[str] | None = None) -> None:
     for name, (_, _, summary) in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     module, function, _ = _COMMANDS[parser.parse_args(argv[:1] or ["--help"]).command]
-    getattr(import_module(f"sb3_mrlsq.{module}"), function)(argv[1:])
+    try:
+        getattr(import_module(f"sb3_mrlsq.{module}"), function)(argv[1:])
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None

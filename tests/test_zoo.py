@@ -12,6 +12,7 @@ import pytest
 import torch
 import yaml
 from filelock import FileLock
+from gymnasium.envs.classic_control import CartPoleEnv
 from moviepy import VideoFileClip
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
@@ -144,6 +145,20 @@ def test_an_environment_without_an_entry_gets_the_policy_that_suits_it(capsys, m
     assert settings("config.yml", Path("logs/mrls_dqn/Keyed-v0_1"))["policy"] == "MultiInputPolicy"
 
 
+def test_an_environment_that_cannot_render_still_plays(capsys, monkeypatch):
+    class Unseen(CartPoleEnv):
+        metadata = gym.Env.metadata
+
+        def __init__(self):
+            super().__init__()
+
+    monkeypatch.setitem(gym.registry, "Unseen-v0", gym.envs.registration.EnvSpec("Unseen-v0", Unseen, max_episode_steps=3))
+    run("train --env Unseen-v0 -n 5")
+    run("enjoy --env Unseen-v0 -n 3")
+    assert "Mean reward: 3.00" in capsys.readouterr().out
+    assert "a video needs 'rgb_array'" in fails("record-video --env Unseen-v0")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -155,7 +170,7 @@ def test_an_environment_without_an_entry_gets_the_policy_that_suits_it(capsys, m
         ("train --env Pendulum-v1", "Discrete"),
         ("train --resume nowhere", "nowhere is not a run's folder"),
         ("train --algo dqn --resume", "--resume works with mrls_dqn"),
-        ("enjoy", "folder was not found"),
+        ("enjoy", "no run of CartPole-v1 in logs"),
     ],
 )
 def test_mistakes_get_one_line_and_leave_no_run(arguments, message):
@@ -176,6 +191,8 @@ def test_a_resumed_run_equals_an_unbroken_one(accident, monkeypatch):
     with pytest.raises((SystemExit, RuntimeError), match=r"143|130|power cut"):
         run(f"{command} -tb tb --resume")
     assert (RUN / "checkpoint.zip").exists() == (accident != "crash 130")
+    if "SIG" not in accident:
+        assert "is unfinished" in fails("enjoy")
     monkeypatch.delenv("ACCIDENT")
     Path("small.yml").unlink()
     time.sleep(1)  # TensorBoard orders its files by the second in their names.
@@ -186,13 +203,14 @@ def test_a_resumed_run_equals_an_unbroken_one(accident, monkeypatch):
         assert logged_steps("tb") == logged_steps("reference_tb")
 
 
-def test_ctrl_c_with_subprocess_environments():
+def test_ctrl_c_during_an_evaluation_with_subprocess_environments():
     command = f"{TRAIN} -params n_envs:2"
     run(f"{command} -f reference")
     stopped = python(
-        f"-m sb3_mrlsq {command} --vec-env subproc", env=os.environ | {"ACCIDENT": "Ctrl-C 150"}, start_new_session=True
+        f"-m sb3_mrlsq {command} --vec-env subproc", env=os.environ | {"ACCIDENT": "Ctrl-C 200"}, start_new_session=True
     )
     assert stopped.returncode == 130, stopped.stderr
+    assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == [100]
     main(stopped.stdout.splitlines()[-1].split()[1:])
     assert_same_runs(RUN, Path("reference", *RUN.parts[1:]))
 
@@ -214,11 +232,11 @@ def test_resume_chooses_by_arguments_and_keeps_them(monkeypatch, capsys):
 def test_atari_resumes_plays_and_records(monkeypatch, capsys):
     game = "--env ALE/Breakout-v5"
     command = (
-        f"train {game} -n 200 --seed 0 --eval-freq 70 --eval-episodes 1 --env-kwargs max_num_frames_per_episode:240 "
+        f"train {game} -n 200 --seed 0 --eval-freq 80 --eval-episodes 1 --env-kwargs max_num_frames_per_episode:240 "
         "-params buffer_size:500 learning_starts:60 batch_size:4 train_freq:16 n_envs:1 callback:test_zoo.Accident"
     )
     run(f"{command} -f reference")
-    monkeypatch.setenv("ACCIDENT", "SIGTERM 100")
+    monkeypatch.setenv("ACCIDENT", "SIGTERM 80")
     assert fails(command) == 143
     monkeypatch.delenv("ACCIDENT")
     run(f"{command} --resume")
@@ -226,6 +244,7 @@ def test_atari_resumes_plays_and_records(monkeypatch, capsys):
     assert_same_runs(folder, Path("reference", *folder.parts[1:]))
     run(f"enjoy {game} -n 60 --no-render")
     assert "Atari Episode Length 60" in capsys.readouterr().out
+    run(f"enjoy {game} -n 2 --n-envs 2")
     run(f"record-video {game} -n 10")
     with VideoFileClip(next(folder.glob("videos/*.mp4"))) as video:
         assert (video.size, video.fps) == ([160, 210], 15)

@@ -81,6 +81,11 @@ def native_atari(venv: VecEnv, **settings: Any) -> "AtariVecEnv":
     return env
 
 
+def uses_native_atari(entry: dict[str, Any]) -> bool:
+    """Whether an entry of a hyperparameter file names :func:`native_atari`."""
+    return native_atari.__name__ in str(entry.get("vec_env_wrapper"))
+
+
 class AtariVecEnv(VecEnv):
     """
     Atari games that monitor themselves: ``info["episode"]`` holds a whole game's raw score and its length in steps.
@@ -124,7 +129,7 @@ class AtariVecEnv(VecEnv):
         self.metadata["render_fps"] = _FRAMES_PER_SECOND // self.settings["frameskip"] or 1  # type: ignore[assignment]
         self.t_start = time.time()
         self.results_writers: list[ResultsWriter | None] = [None] * n_envs
-        self._window = HumanRendering(_Screen(self)) if render_mode == "human" else None
+        self._window: HumanRendering | None = None
         self._n_actions = int(self._emulators.action_space.n)  # type: ignore[attr-defined]
         self._observations: np.ndarray | None = None
         self._lives = [0] * n_envs
@@ -217,8 +222,9 @@ class AtariVecEnv(VecEnv):
         return [None] * self.num_envs if screens is None else list(screens)
 
     def render(self, mode: str | None = None) -> np.ndarray | None:
-        if self._window is None:
+        if self.render_mode is None or (mode or self.render_mode) != "human":
             return super().render(mode)
+        self._window = self._window or HumanRendering(_Screen(self))
         self._window.step(0)
         return None
 

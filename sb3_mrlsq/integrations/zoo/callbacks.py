@@ -1,13 +1,16 @@
 """The callbacks of a run that can be resumed."""
 
+import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_mrlsq import ResumableCheckpoint
+from sb3_mrlsq.common.environments.remote import call_on, can_reach
 from sb3_mrlsq.common.storage.atomic import atomic_write
 from sb3_mrlsq.integrations.zoo.run_folder import LogMark, RunFolder
 
@@ -19,14 +22,31 @@ _EVALUATION_FIELDS = {
 }
 
 
-class RunEvaluation(EvalCallback):
-    """The zoo's evaluation, with atomic files and a history that a resumed run carries on."""
+class _StopRequestedError(Exception):
+    pass
 
-    def __init__(self, eval_env: VecEnv, run: RunFolder, seed: int, **kwargs: Any):
+
+def _ignore_stop_signals(_env: Any) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+class RunEvaluation(EvalCallback):
+    """
+    The zoo's evaluation, with atomic files and a history that a resumed run carries on.
+
+    A scheduler allows seconds after SIGTERM and an evaluation can take minutes, so one in progress is left to the resumed run.
+    """
+
+    def __init__(
+        self, eval_env: VecEnv, run: RunFolder, seed: int, resumed: bool, stopping: Callable[[], bool], **kwargs: Any
+    ):
         on_new_best = ConvertCallback(lambda *_: self._save_normalization())
         super().__init__(eval_env, on_new_best, best_model_save_path=str(run.path), **kwargs)
         self.run = run
         self.seed = seed
+        self.resumed = resumed
+        self.stopping = stopping
         self.history = run.path / "evaluations.npz"
 
     def _save_normalization(self) -> bool:
@@ -34,8 +54,17 @@ class RunEvaluation(EvalCallback):
         return True
 
     def _on_training_start(self) -> None:
-        if not self.history.exists():
-            return
+        # The terminal signals the workers too, and their death would end the run before its checkpoint.
+        if isinstance(base := self.eval_env.unwrapped, SubprocVecEnv) and can_reach(base):
+            for index in range(base.num_envs):
+                call_on(base, index, _ignore_stop_signals)
+        if self.resumed:
+            if self.history.exists():
+                self._load_history()
+            if self.num_timesteps not in self.evaluations_timesteps:
+                self._on_step()
+
+    def _load_history(self) -> None:
         with np.load(self.history) as history:
             n_kept = int((history["timesteps"] <= self.model.num_timesteps).sum())
             for field in history.files:
@@ -47,9 +76,19 @@ class RunEvaluation(EvalCallback):
             return True
         # Seeded from the step, an evaluation starts the same whether or not the run was interrupted before it.
         self.eval_env.seed(int(np.random.SeedSequence([self.seed, self.num_timesteps]).generate_state(1)[0]) >> 1)
-        with atomic_write(self.history) as file:
-            self.log_path = file  # type: ignore[assignment]  # np.savez takes a file as well as a path
-            return super()._on_step()
+        random_state = np.random.get_state()
+        try:
+            with atomic_write(self.history) as file:
+                self.log_path = file  # type: ignore[assignment]  # np.savez takes a file as well as a path
+                return super()._on_step()
+        except _StopRequestedError:
+            np.random.set_state(random_state)
+            return True
+
+    def _log_success_callback(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        if self.stopping():
+            raise _StopRequestedError
+        super()._log_success_callback(locals_, globals_)
 
 
 class RunCheckpoint(ResumableCheckpoint):

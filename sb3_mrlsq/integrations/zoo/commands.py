@@ -5,19 +5,21 @@ import contextlib
 import runpy
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
 import rl_zoo3.enjoy
 import rl_zoo3.train
-from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import StoreDict
-from stable_baselines3.common.vec_env import DummyVecEnv
+from rl_zoo3.utils import StoreDict, create_test_env, get_latest_run_id
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_mrlsq.integrations.zoo.environments import register_environment
+from sb3_mrlsq.integrations.atari import uses_native_atari
+from sb3_mrlsq.integrations.zoo.environments import can_render, register_environment
 from sb3_mrlsq.integrations.zoo.registration import register
 from sb3_mrlsq.integrations.zoo.resuming import resumed_arguments
+from sb3_mrlsq.integrations.zoo.run_folder import RunFolder
 from sb3_mrlsq.integrations.zoo.run_manager import CHECKPOINT_SECONDS
 from sb3_mrlsq.integrations.zoo.yaml_files import parse_number, parse_yaml
 
@@ -34,9 +36,16 @@ def train(argv: list[str]) -> None:
 
 def enjoy(argv: list[str]) -> None:
     """``sb3-mrlsq enjoy``"""
-    # With --n-envs the zoo would start processes, each with a window, that native Atari games then replace.
-    with patch.object(ExperimentManager, "default_vec_env_cls", DummyVecEnv):
-        _run("enjoy", rl_zoo3.enjoy.enjoy, _parse_playing, argv)
+    with patch.object(rl_zoo3.enjoy, "create_test_env", _create_test_env):
+        _run("enjoy", rl_zoo3.enjoy.enjoy, _parse_watching, argv)
+
+
+def _create_test_env(env_id: str, **kwargs: Any) -> VecEnv:
+    if uses_native_atari(kwargs["hyperparams"]):
+        # The games that native ones replace should open no window and start no process.
+        kwargs["vec_env_cls"] = DummyVecEnv
+        kwargs["env_kwargs"] = {"render_mode": "rgb_array" if kwargs["should_render"] else None} | kwargs["env_kwargs"]
+    return create_test_env(env_id, **kwargs)
 
 
 def record_video(argv: list[str]) -> None:
@@ -59,7 +68,6 @@ def _run(command: str, script: Callable[[], Any], parse: Parser, argv: list[str]
             elif action.type is int:
                 action.type = count
         arguments = parse(parser, argv)
-        register_environment(getattr(arguments.env, "gym_id", arguments.env), arguments.gym_packages)
         return arguments
 
     register()
@@ -103,22 +111,47 @@ def _parse_training(parser: argparse.ArgumentParser, argv: list[str]) -> argpars
         help="Time between checkpoints (default: %(default)g; 0: only on SIGTERM and Ctrl-C)",
     )
     arguments = parser.parse_args(argv)
-    if arguments.resume is None:
-        return arguments
-    # argparse fills in no default for an attribute that exists, so what replaces the markers was typed.
-    untyped = object()
-    marked = parser.parse_args(argv, argparse.Namespace(**dict.fromkeys(vars(arguments), untyped)))
-    return resumed_arguments(arguments, {key: value for key, value in vars(marked).items() if value is not untyped})
+    if arguments.checkpoint_every < 0:
+        parser.error("--checkpoint-every cannot be negative")
+    if arguments.resume is not None:
+        # argparse fills in no default for an attribute that exists, so what replaces the markers was typed.
+        untyped = object()
+        marked = parser.parse_args(argv, argparse.Namespace(**dict.fromkeys(vars(arguments), untyped)))
+        arguments = resumed_arguments(arguments, {key: value for key, value in vars(marked).items() if value is not untyped})
+    register_environment(arguments.env, arguments.gym_packages)
+    return arguments
 
 
 def _parse_playing(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     parser.set_defaults(folder="logs")
-    return parser.parse_args(argv)
+    arguments = parser.parse_args(argv)
+    register_environment(arguments.env.gym_id, arguments.gym_packages)
+    runs = Path(arguments.folder, arguments.algo)
+    number = arguments.exp_id or get_latest_run_id(str(runs), arguments.env)
+    run = RunFolder(runs / f"{arguments.env}_{number}", arguments.env)
+    # The zoo can also play from the algorithm's folder itself, and downloads its own agents into rl-trained-agents.
+    if number == 0 and not any(runs.glob("*.zip")) and "rl-trained-agents" not in arguments.folder:
+        raise ValueError(f"There is no run of {arguments.env.gym_id} in {runs}. Check --algo, --env and -f, or train one.")
+    wants_final = not (arguments.load_best or arguments.load_checkpoint or arguments.load_last_checkpoint)
+    if wants_final and run.path.is_dir() and not run.model.exists():
+        raise ValueError(f"{run.path} is unfinished. Play it with --load-best, another run with --exp-id, or resume it.")
+    return arguments
+
+
+def _parse_watching(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    arguments = _parse_playing(parser, argv)
+    if not arguments.no_render and not can_render(arguments.env.gym_id):
+        print(f"{arguments.env.gym_id} declares no render_modes: playing without a window.")
+        arguments.no_render = True
+    return arguments
 
 
 def _parse_recording(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--gym-packages", nargs="+", default=[], help="Modules to import that register environments")
-    return _parse_playing(parser, argv)
+    arguments = _parse_playing(parser, argv)
+    if not can_render(arguments.env.gym_id):
+        raise ValueError(f"{arguments.env.gym_id} declares no render_modes, and a video needs 'rgb_array'.")
+    return arguments
 
 
 def count(text: str) -> int:

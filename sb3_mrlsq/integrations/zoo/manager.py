@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_mrlsq.integrations.atari import uses_native_atari
 from sb3_mrlsq.integrations.zoo.algorithms import algorithm_class
 from sb3_mrlsq.integrations.zoo.environments import register_environment
 from sb3_mrlsq.integrations.zoo.hyperparameters import read_entry
@@ -60,7 +61,7 @@ class Manager(ExperimentManager):
         hyperparams = copy_containers(entry)
         self._hyperparams, self.env_wrapper, self.callbacks, self.vec_env_wrapper = self._preprocess_hyperparams(hyperparams)
         self.eval_env_kwargs = self._eval_env_kwargs_args or self.env_kwargs
-        if "native_atari" in str(entry.get("vec_env_wrapper")):
+        if uses_native_atari(entry):
             if self.frame_stack not in (None, 1):
                 raise ValueError("native_atari already stacks frames: remove frame_stack.")
             self.vec_env_class = DummyVecEnv

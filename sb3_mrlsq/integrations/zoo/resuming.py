@@ -35,7 +35,7 @@ def resumed_arguments(arguments: argparse.Namespace, given: dict[str, Any]) -> a
         raise SystemExit(0)
     free = {key: value for key, value in given.items() if key in _FREE_ARGUMENTS}
     # The checkpoint holds all that a pretrained agent gave, so that file need not exist any more.
-    started_from = {"trained_agent": ""} if run.checkpoint.exists() else {}
+    started_from = {"trained_agent": ""} if run.checkpoint.exists() and not Path(saved["trained_agent"]).is_file() else {}
     return argparse.Namespace(**vars(arguments) | saved | free | started_from | {"resume": str(run.path)})
 
 

@@ -5,6 +5,8 @@ import shlex
 import shutil
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pprint import pprint
 from typing import Any
@@ -31,12 +33,29 @@ class RunManager(Manager):
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
         self.resumed_path: str | None = getattr(self.args, "resume", None)
-        self.stop_signal: int | None = None
+        self._checkpoint: RunCheckpoint | None = None
         self._mark: LogMark | None = None
         self._started = time.time()
         self._has_checkpoint = False
 
+    @property
+    def stop_signal(self) -> int | None:
+        return None if self._checkpoint is None else self._checkpoint.stop_signal
+
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        with self._unlocking_on_error():
+            return self._set_up()
+
+    @contextmanager
+    def _unlocking_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if hasattr(self, "_lock"):
+                self._lock.release()
+            raise
+
+    def _set_up(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
         if self.resumed_path:
             self._enter(self.resumed_path)
             self._has_checkpoint = self.run.checkpoint.exists()
@@ -108,27 +127,39 @@ class RunManager(Manager):
         super().create_callbacks()
         if eval_freq > 0:
             self.eval_freq = max(eval_freq // self.n_envs, 1)
-            eval_env = self.create_envs(self.n_eval_envs, eval_env=True)
-            settings = {"n_eval_episodes": self.n_eval_episodes, "deterministic": self.deterministic_eval}
-            self.callbacks.append(RunEvaluation(eval_env, self.run, self.seed, eval_freq=self.eval_freq, **settings))
+            evaluation = RunEvaluation(
+                self.create_envs(self.n_eval_envs, eval_env=True),
+                self.run,
+                self.seed,
+                resumed=self._has_checkpoint,
+                stopping=lambda: self.stop_signal is not None,
+                eval_freq=self.eval_freq,
+                n_eval_episodes=self.n_eval_episodes,
+                deterministic=self.deterministic_eval,
+            )
+            self.callbacks.append(evaluation)
 
     def learn(self, model: Any) -> None:
         tensorboard_folder = self._open_logger(model)
         seconds = getattr(self.args, "checkpoint_every", CHECKPOINT_SECONDS)
-        checkpoint = RunCheckpoint(self.run, seconds or None, self._started, tensorboard_folder, self._mark)
+        self._checkpoint = RunCheckpoint(self.run, seconds or None, self._started, tensorboard_folder, self._mark)
         for callback in self.callbacks:
             callback.n_calls = model.num_timesteps // self.n_envs
         logging = {} if self.log_interval == -1 else {"log_interval": self.log_interval if self.log_interval > 0 else None}
         budget = () if self._has_checkpoint else (self.n_timesteps,)
+        # The checkpoint comes last, so that it holds what the other callbacks did at its step.
+        callbacks = [*self.callbacks, self._checkpoint]
         try:
-            # The checkpoint comes last, so that it holds what the other callbacks did at its step.
-            model.learn(
-                *budget, callback=[*self.callbacks, checkpoint], reset_num_timesteps=model.num_timesteps == 0, **logging
-            )
+            with self._unlocking_on_error():
+                model.learn(*budget, callback=callbacks, reset_num_timesteps=model.num_timesteps == 0, **logging)
         finally:
-            model.env.close()
             model.logger.close()
-        self.stop_signal = checkpoint.stop_signal
+            # A progress bar left open keeps the terminal's cursor hidden.
+            owned = [getattr(callback, name, None) for callback in self.callbacks for name in ("pbar", "eval_env")]
+            for resource in (*owned, model.env):
+                if resource is not None:
+                    with suppress(EOFError, ConnectionError):  # Its workers may be dead already.
+                        resource.close()
 
     def _open_logger(self, model: BaseAlgorithm) -> str | None:
         """Return the TensorBoard folder, relative to the run's."""

@@ -11,7 +11,7 @@ def closest(word: object, choices: Iterable[object], cutoff: float = 0.6) -> str
     return by_lower_case[matches[0]] if matches else None
 
 
-def did_you_mean(word: object, choices: Iterable[object]) -> str:
+def did_you_mean(word: object, choices: Iterable[object], cutoff: float = 0.6) -> str:
     """Return a sentence to append to an error message, or nothing."""
-    match = closest(word, choices)
+    match = closest(word, choices, cutoff)
     return "" if match is None else f" Did you mean {match!r}?"
