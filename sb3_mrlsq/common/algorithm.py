@@ -262,8 +262,9 @@ class ModularDQN(PersistentDQN):
         for first in range(0, gradient_steps, together):
             count = min(together, gradient_steps - first)
             batch = self.replay.sample(count * batch_size, self._rng)
-            next_values = self._next_values(batch)
-            targets = None if self.double_q else self._targets(batch, next_values)
+            with th.inference_mode():
+                next_values = self._next_values(batch)
+                targets = None if self.double_q else self._targets(batch, next_values)
             for start in range(0, count * batch_size, batch_size):
                 rows = slice(start, start + batch_size) if count > 1 else None
                 errors = updater.step(

@@ -53,26 +53,27 @@ class Updater:
         network = self.network
         features = network.features(observations, self.bfloat16)
         values = network.values(features)
-        features = features.detach()
-        errors = values.detach().gather(1, actions) - targets
-        slopes = loss_slope(errors, loss) / len(errors)
-        value_gradient = th.zeros_like(values).scatter_(1, actions, slopes if weights is None else slopes * weights)
-        gradients = list(th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True))
+        # Only the network is differentiated. For a small one, autograd's bookkeeping of the rest would outweigh the sums.
+        with th.inference_mode():
+            errors = values.gather(1, actions).sub_(targets)
+            slopes = loss_slope(errors, loss) * (1 / len(errors) if weights is None else weights / len(errors))
+            value_gradient = th.zeros_like(values).scatter_(1, actions, slopes)
+            gradients = list(th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True))
 
-        norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
-        # Huber's slope stays finite when an error does not.
-        size = norm if loss == "mse" else th.add(norm, errors.sum(), alpha=0)
-        if self.on_host:
-            self._clip(gradients, size.item(), max_norm, update)
-        else:
-            features = self._clip_without_waiting(gradients, features, size, max_norm, update)
-
-        if self.rule is not None:
-            self._gain = self.rule.step_(self.head, features, gradients.pop(), update)
+            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
+            if loss == "huber":
+                # Its slope stays finite when an error does not, and zero times infinity is NaN.
+                norm.add_(errors.sum(), alpha=0)
+            if self.on_host:
+                self._clip(gradients, norm.item(), max_norm, update)
+            else:
+                features = self._clip_without_waiting(gradients, features, norm, max_norm, update)
+            if self.rule is not None:
+                self._gain = self.rule.step_(self.head, features, gradients.pop(), update)
+            if network.feature_norm == "running":
+                network.track_scale_(features, update)
         if gradients:
             self._optimize(gradients)
-        if network.feature_norm == "running":
-            network.track_scale_(features, update - 1)
         self._latest = errors, loss
         return errors
 
@@ -104,7 +105,7 @@ class Updater:
             optimizer.apply_gradients(self.optimized, gradients)
             return
         for parameter, gradient in zip(self.optimized, gradients, strict=True):
-            parameter.grad = gradient.contiguous()
+            parameter.grad = gradient.clone(memory_format=th.contiguous_format)
         optimizer.step()
 
     def report(self) -> dict[str, float]:

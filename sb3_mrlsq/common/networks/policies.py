@@ -91,6 +91,22 @@ class MlpPolicy(SavedAsArchive, DQNPolicy):
         network = self._modules.get("q_net")
         return super().device if network is None else network.device  # type: ignore[return-value]
 
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        if isinstance(observation, tuple):
+            # SB3 explains the usual cause: passing on all that Gymnasium's reset returned.
+            return super().predict(observation, state, episode_start, deterministic)
+        self.set_training_mode(False)
+        tensors, vectorized = self.obs_to_tensor(observation)
+        with th.inference_mode():
+            actions = self._predict(tensors, deterministic).cpu().numpy()
+        return actions if vectorized else actions.squeeze(0), state
+
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
         # SB3 compares every bound of an image space on each call. An array of the expected shape needs no such search.
         space = self.observation_space

@@ -17,7 +17,8 @@ from sb3_mrlsq.common.storage.modules import SavedAsArchive
 # Normalised features have a mean of 1, so torch's usual initial head gives large random values, which the maximum in the
 # target turns into a lasting bias.
 RLS_HEAD_SCALE = 0.01
-SCALE_MOMENTUM = 0.01
+UPDATES_PER_SCALE = 4
+SCALE_MOMENTUM = 0.04
 SMALLEST_SCALE = 1e-12
 
 _NON_NEGATIVE = (nn.ReLU, nn.ReLU6, nn.Sigmoid, nn.Softplus)
@@ -135,11 +136,12 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
         actions = self(observation).argmax(dim=1)
         return actions + self.first_action if self.first_action else actions
 
-    def track_scale_(self, features: th.Tensor, n_updates: int) -> None:
+    def track_scale_(self, features: th.Tensor, update: int) -> None:
         """Move the running scale towards the one that gives ``features`` a mean size of 1. Early on it is a plain average."""
-        momentum = max(SCALE_MOMENTUM, 1 / (n_updates + 1))
-        scale = self.running_scale
-        scale.lerp_(features.abs().mean() * scale, momentum).clamp_(min=SMALLEST_SCALE)
+        earlier, skipped = divmod(update - 1, UPDATES_PER_SCALE)
+        if not skipped:
+            scale = self.running_scale
+            scale.lerp_(features.abs().mean() * scale, max(SCALE_MOMENTUM, 1 / (earlier + 1))).clamp_(min=SMALLEST_SCALE)
 
     def action_weights(self) -> th.Tensor:
         """The head as one row for each action, with the bias last."""
