@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import torch as th
 import yaml
-from hub_server import TOKEN, USER, Repository, serving
 from huggingface_hub import ModelCard, constants
 from rl_zoo3.utils import create_test_env, get_saved_hyperparams
 from stable_baselines3 import DQN
@@ -27,6 +26,7 @@ from sb3_mrlsq.integrations.hub.load import load_from_hub
 from sb3_mrlsq.integrations.hub.package import Evaluation
 from sb3_mrlsq.integrations.hub.push import push_model, push_to_hub
 from sb3_mrlsq.integrations.hub.transfer import HubError
+from tests.hub_server import TOKEN, USER, Repository, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use 'content=:DeprecationWarning")
 

@@ -12,7 +12,6 @@ import pytest
 from filelock import FileLock
 from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import Monitor
-from study_envs import trapped_process, wait_until
 
 from sb3_mrlsq.experiments import recorder, run
 from sb3_mrlsq.experiments.curve import Settings, read_curve
@@ -22,8 +21,9 @@ from sb3_mrlsq.experiments.run import main, run_study
 from sb3_mrlsq.experiments.study import curve_path
 from sb3_mrlsq.experiments.training import train
 from sb3_mrlsq.integrations import evaluation
+from tests.study_envs import trapped_process, wait_until
 
-STAIRCASE = "envs: Staircase-v0\ngym_packages: study_envs\nsteps: 20\nseeds: 2\n"
+STAIRCASE = "envs: Staircase-v0\ngym_packages: tests.study_envs\nsteps: 20\nseeds: 2\n"
 
 
 def train_here(algo="dqn", env="Staircase-v0", seed=0, hyperparams=None, **settings):
@@ -119,7 +119,7 @@ def test_a_killed_study_leaves_no_worker_and_resumes(study, tmp_path):
     (tmp_path / "armed").touch()
     study.write_text(STAIRCASE + f"arms: {{a: {{algo: dqn, hyperparams: {{env_kwargs: {{trap: '{tmp_path}'}}}}}}}}")
     command = [sys.executable, "-m", "sb3_mrlsq", "experiment", str(study), "-j", "1"]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)}) as process:
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}) as process:
         try:
             worker = psutil.Process(trapped_process(tmp_path))
         finally:

@@ -1,8 +1,10 @@
 """Call a function on many inputs on a Ray cluster. Inputs and outputs travel through Ray, not through a disk."""
 
+import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from itertools import islice
+from typing import Any
 
 from sb3_mrlsq.experiments.processes import Input, Output
 
@@ -21,9 +23,9 @@ def map_on_ray(
 
     with ExitStack() as cleanup:
         if not ray.is_initialized():
-            ray.init(address=address, logging_level="warning")
+            ray.init(address=address, logging_level=logging.WARNING)
             cleanup.callback(ray.shutdown)
-        task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=RETRIES)(lambda item: function(item))
+        task: Any = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=RETRIES)(lambda item: function(item))
         waiting = iter(inputs)
         running: dict[ray.ObjectRef, Input] = {}
         cleanup.callback(lambda: [ray.cancel(reference, force=True) for reference in running])

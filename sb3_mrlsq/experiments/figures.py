@@ -11,17 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
+from matplotlib.typing import LineStyleType
 
 from sb3_mrlsq.common.storage.atomic import atomic_write
 from sb3_mrlsq.experiments.scores import Axis, Trace
 from sb3_mrlsq.experiments.statistics import iqm_band
 
-AXIS_LABELS = {"steps": "environment steps", "episodes": "episodes", "seconds": "wall-clock seconds"}
+AXIS_LABELS: dict[Axis, str] = {"steps": "environment steps", "episodes": "episodes", "seconds": "wall-clock seconds"}
 POINTS = 200
 COLUMNS = 3
 # The ten strong colours first, then their pale partners.
 COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
-LINE_STYLES = ("-", "--", ":", "-.")
+LINE_STYLES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.")
 
 # Environment -> arm -> runs.
 Panels = dict[str, dict[str, list[Trace]]]
@@ -61,7 +62,7 @@ def draw(path: Path, quantities: dict[str, Panels], arms: Sequence[str], axis: A
         figure.savefig(file, format="png", dpi=110)
 
 
-def _plot(axes: Axes, traces: list[Trace], axis: Axis, colour: tuple, style: str) -> None:
+def _plot(axes: Axes, traces: list[Trace], axis: Axis, colour: tuple, style: LineStyleType) -> None:
     """Draw from where every run has a value to where half of the runs have ended."""
     start = max(trace.positions[axis][0] for trace in traces)
     end = max(start, np.median([trace.ends[axis] for trace in traces]))

@@ -21,12 +21,12 @@ def describe_process(device: th.device) -> Provenance:
     commit, uncommitted_changes = source_commit(Path(sb3_mrlsq.__file__).parent)
     versions = {"python": platform.python_version(), "sb3-mrlsq": sb3_mrlsq.__version__}
     # Older releases of torch do not name the processor.
-    name = getattr(th.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()
+    name = th.cpu.get_capabilities().get("cpu_name") if hasattr(th.cpu, "get_capabilities") else None
     return Provenance(
         commit=commit,
         uncommitted_changes=uncommitted_changes,
         versions=versions | {library: metadata.version(library) for library in LIBRARIES},
-        processor=f"{name} ({th.backends.cpu.get_cpu_capability()})",
+        processor=f"{name or platform.machine()} ({th.backends.cpu.get_cpu_capability()})",
         cores=psutil.cpu_count() or 1,
         threads=th.get_num_threads(),
         device=th.cuda.get_device_name(device) if device.type == "cuda" else device.type,

@@ -67,7 +67,8 @@ def run_study(
     study = read_study(study_file)
     runs = plan_runs(study, study_file.parent, arms, envs)
     folder = results_folder(study_file, folder)
-    outcome, pending = Outcome(), []
+    outcome = Outcome()
+    pending: list[Run] = []
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:

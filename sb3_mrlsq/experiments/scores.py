@@ -133,6 +133,6 @@ class EnvResults:
             "normalised_final": scale.normalise(final),
             "area": scale.normalise(trace.mean_until(scale.axis, scale.horizon)),
             "drop": scale.normalise(trace.values[trace.settled :].max()) - scale.normalise(final),
-            **trace.ends,
+            **{str(axis): end for axis, end in trace.ends.items()},
             **{f"{axis}_to_threshold": trace.first_reaching(scale.threshold, axis) for axis in trace.ends},
         }

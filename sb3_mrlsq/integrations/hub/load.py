@@ -80,7 +80,7 @@ def _unpack(address: layout.Address, files: Path, run: RunFolder, trust_remote_c
     if (files / layout.METRICS).exists():
         try:
             with zipfile.ZipFile(files / layout.METRICS) as archive:
-                archive.extractall(run.path, filter(layout.METRICS_MEMBER.fullmatch, archive.namelist()))
+                archive.extractall(run.path, [name for name in archive.namelist() if layout.METRICS_MEMBER.fullmatch(name)])
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{layout.METRICS} of {address.repo_id} is damaged: {error}.") from None
 

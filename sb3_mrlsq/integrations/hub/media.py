@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 def record_replay(model: BaseAlgorithm, env: VecEnv, steps: int, deterministic: bool, path: Path) -> None:
     """Frames go straight to the encoder: a thousand of them can take a gigabyte."""
     observation = env.reset()
-    height, width, _ = np.shape(env.render())
+    height, width, _ = np.asarray(env.render()).shape
     fps = env.unwrapped.metadata.get("render_fps") or 30
     # Browsers play H.264 only at even sizes.
     encoder = imageio_ffmpeg.write_frames(str(path), (width, height), fps=fps, macro_block_size=2, ffmpeg_log_level="error")

@@ -68,7 +68,7 @@ def push_to_hub(
         package_run(address, RunFolder(Path(run_path), address.env_name), Path(model_file), evaluation or Evaluation(), files)
         refuse_private_content(files, token)
         if target is None:
-            return upload(files, address.repo_id, OPTIONAL, private, commit_message, token)
+            return upload(files, address.repo_id, OPTIONAL, private, commit_message, require_token(token))
         if target.exists():
             target.rmdir()
         return str(files.rename(target))
