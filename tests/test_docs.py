@@ -1,8 +1,8 @@
 """
 Runs the examples of the README and of each page under docs/, top to bottom in an empty folder, on tiny budgets.
 
-A block whose first line is ``# NAME.yml`` or ``# NAME.py`` is written to that file. Commands that install, test or benchmark
-are only checked to name things that exist.
+A block whose first line is ``# NAME.yml`` or ``# NAME.py`` is written to that file. Commands that install, test, benchmark
+or repeat a published study are only checked to name things that exist.
 """
 
 import configparser
@@ -24,6 +24,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_mrlsq.cli import main
 from sb3_mrlsq.common.rollouts import RolloutDQN
+from sb3_mrlsq.experiments.study import read_study
 from sb3_mrlsq.integrations.zoo.yaml_files import parse_yaml
 from tests.hub_server import serving
 
@@ -102,6 +103,8 @@ def run_command(line):
     if set(arguments[:2]) & set(PLAYING):
         arguments += ["-n", "5"]
     match Path(program).name:
+        case "sb3-mrlsq" if arguments[0] in ("experiment", "report") and (ROOT / arguments[1]).is_file():
+            assert read_study(ROOT / arguments[1]).arms
         case "sb3-mrlsq":
             main(arguments)
         case "python" | "python3":
