@@ -388,3 +388,18 @@ def test_an_atari_run_needs_no_consent_and_gets_a_video(hub):
     files = hub.repositories[f"{USER}/mrls_dqn-ALE-Pong-v5"].files
     assert "replay.mp4" in files and json.loads(files["results.json"])["is_deterministic"] is False
     assert load_from_hub("mrls_dqn", game, USER) == Path("logs/mrls_dqn/ALE-Pong-v5_2/ALE-Pong-v5.zip")
+
+
+def test_an_environment_of_one_s_own_that_cannot_render(hub, capsys):
+    own = ["--env", "Staircase-v0", "--gym-packages", "tests.study_envs"]
+    main(["train", *own, "-n", "8", "--eval-freq", "-1"])
+    main(
+        ["push-to-hub", *own[:2], "-orga", USER, "--stochastic", "--eval-episodes", "3", "--env-kwargs", "max_episode_steps:2"]
+    )
+    assert "no rgb_array render mode" in capsys.readouterr().out
+    files = hub.repositories[f"{USER}/mrls_dqn-Staircase-v0"].files
+    results = json.loads(files["results.json"])
+    # Episodes cut to two steps pay 2, 4 and 6.
+    assert (results["mean_reward"], results["is_deterministic"]) == (4, False)
+    assert yaml.safe_load(files["env_kwargs.yml"]) == {"max_episode_steps": 2}
+    assert "replay.mp4" not in files and f"enjoy --algo mrls_dqn {shlex.join(own)}" in files["README.md"].decode()

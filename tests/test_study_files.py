@@ -98,6 +98,12 @@ def test_a_mistake_is_named_before_anything_runs(tmp_path, lines, message):
     assert [path.name for path in tmp_path.iterdir()] == ["study.yml"]
 
 
+@pytest.mark.parametrize(("flags", "message"), [("-j 0", "at least 1"), ("--gpus 1", "--device"), ("--arms b", "unknown arm")])
+def test_mistaken_flags(tmp_path, flags, message):
+    with pytest.raises(SystemExit, match=message):
+        main([str(write(tmp_path)), *flags.split()])
+
+
 def test_every_arm_gets_its_own_file_inside_the_folder(tmp_path):
     paths = {
         curve_path(tmp_path, "ALE/Pong-v5", arm, 0).resolve() for arm in ("k=1/2", "k=1-2", "k=1%2F2", "..", "../x", "a:b")

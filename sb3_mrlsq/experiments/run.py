@@ -63,6 +63,8 @@ def run_study(
     for name, count in {"workers": workers, "threads": threads}.items():
         if count is not None and count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}.")
+    if gpus and not ray_address:
+        raise ValueError("--gpus reserves GPUs on a Ray cluster. For local runs, use --device.")
     study_file = Path(study_file)
     study = read_study(study_file)
     runs = plan_runs(study, study_file.parent, arms, envs)

@@ -40,7 +40,7 @@ def model_card(
 
 
 def _metadata(name: str, env_id: str, score: str) -> ModelCardData:
-    """The same fields as the zoo's cards, which the Hub's filters and leaderboards read."""
+    """The result and the tags have the form that the zoo's cards give them."""
     task = "reinforcement-learning"
     result = EvalResult(
         task_type=task,

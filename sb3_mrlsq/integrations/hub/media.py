@@ -33,7 +33,7 @@ def draw_learning_curve(run_folder: Path, path: Path) -> None:
     episodes = load_results(str(run_folder)) if get_monitor_files(str(run_folder)) else None
     if episodes is None or episodes.empty:
         return
-    steps, window = episodes["l"].cumsum(), int(np.clip(len(episodes) // 20, 1, 100))
+    steps, window = episodes["l"].cumsum(), int(np.clip(len(episodes) // 20, 5, 100))
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
     axes.plot(steps, episodes["r"], ".", color="C0", alpha=0.25, markersize=3, label="training episodes")
