@@ -112,7 +112,8 @@ RECIPES = {
             exploration_steps=50_000,
             exploration_final_eps=0.01,
         ),
-        _FULL_RLS,
+        # Over a batch of 512-wide features, equation 44's mean is steady, and its gradient keeps the trunk's scale in place.
+        {**_FULL_RLS, "feature_norm": "batch"},
     ),
 }
 
