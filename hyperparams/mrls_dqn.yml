@@ -16,19 +16,23 @@ CartPole-v0:
 
 CartPole-v1:
   policy: MlpPolicy
-  n_timesteps: 50000
+  n_timesteps: 25000
+  n_steps: 8
+  max_grad_norm: 10
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 50000
+  n_timesteps: 30000
+  learning_rate: lin_1e-3
 
 MountainCar-v0:
   policy: MlpPolicy
-  n_timesteps: 60000
+  n_timesteps: 50000
+  learning_rate: lin_1e-3
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 50000
+  n_timesteps: 100000
 
 MinAtar/Asterix-v1: &minatar
   policy: CnnPolicy

@@ -1,5 +1,6 @@
 """The one agent behind all three algorithms."""
 
+from copy import deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -182,8 +183,8 @@ class ModularDQN(PersistentDQN):
         check_settings(vars(self))
         fill_defaults(vars(self), recipe, self.n_envs)
         self.default_timesteps = recipe.timesteps
-        if recipe.net_arch is not None and "features_extractor_class" not in self.policy_kwargs:
-            self.policy_kwargs.setdefault("net_arch", list(recipe.net_arch))
+        if not self.policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
+            self.policy_kwargs = {**deepcopy(recipe.policy_kwargs), **self.policy_kwargs}
 
         self._convert_train_freq()
         self._setup_lr_schedule()

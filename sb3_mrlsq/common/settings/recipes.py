@@ -19,7 +19,8 @@ class Recipe(NamedTuple):
     arguments: dict[str, Any]
     #: For an RLS head only.
     rls: dict[str, Any]
-    net_arch: list[int] | None = None
+    #: The network, unless the user describes one.
+    policy_kwargs: dict[str, Any] = {}  # noqa: RUF012
 
 
 # The paper's rule and its linear settings.
@@ -79,12 +80,15 @@ RECIPES = {
             learning_rate=5e-4,
             learning_starts=1_000,
             batch_size=64,
+            n_steps=5,
+            # Rewards are not clipped here. A limit of 10 would shrink nearly every RLS step on LunarLander, which then stalls.
+            max_grad_norm=1_000.0,
             target_update_interval=128,
             exploration_steps=8_000,
             exploration_final_eps=0.02,
         ),
         _FULL_RLS,
-        net_arch=[128, 128],
+        {"net_arch": [128, 128], "layer_norm": True},
     ),
     "small_image": Recipe(
         500_000,
