@@ -110,8 +110,8 @@ def test_arguments_to_load_are_checked_and_used(saved):
         MRLSDQN.load(saved, n_best=3)
     with pytest.raises(ValueError, match="gamma must be"):
         MRLSDQN.load(saved, gamma=2)
-    model = MRLSDQN.load(saved, Noise(), gamma=0.5, learning_rate=0.125, exploration_fraction=1, exploration_final_eps=0.5)
-    model.learn(40)
+    exploration = {"exploration_fraction": 1, "exploration_final_eps": 0.5}
+    model = MRLSDQN.load(saved, Noise(), gamma=0.5, n_steps=3, learning_rate=0.125, **exploration).learn(40)
     assert set(model.replay.sample(200, model._rng).discounts.flatten().tolist()) == {0, 0.5, 0.25, 0.125}
     assert (model.policy.optimizer.param_groups[0]["lr"], model.exploration_rate) == (0.125, 0.5)
 

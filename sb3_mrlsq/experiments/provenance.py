@@ -20,8 +20,7 @@ LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium"
 def describe_process(device: th.device) -> Provenance:
     commit, uncommitted_changes = source_commit(Path(sb3_mrlsq.__file__).parent)
     versions = {"python": platform.python_version(), "sb3-mrlsq": sb3_mrlsq.__version__}
-    # Older releases of torch do not name the processor.
-    name = th.cpu.get_capabilities().get("cpu_name") if hasattr(th.cpu, "get_capabilities") else None
+    name = th.cpu.get_capabilities().get("cpu_name")
     return Provenance(
         commit=commit,
         uncommitted_changes=uncommitted_changes,
