@@ -35,8 +35,8 @@ _EACH_STEP = {"batch_size": 32, "buffer_size": 10_000, "train_freq": 1, "gradien
 _ZOO_CARTPOLE = {**_EACH_STEP, "batch_size": 64, "train_freq": 256, "gradient_steps": 128, "target_update_interval": 10}
 _PONG = "PongNoFrameskip-v4"
 _ATARI_OURS = {
-    # One refit a round, over a buffer that averages 3 rounds: a little more per step than the default's 2 intervals.
     **_ours("MRLSDQN", "HistoricalBestDQN"),
+    # One refit a round. In the middle round it reads 4 transitions for each step; by default it reads 2.
     "LSDQN": ("LSDQN", {"ls_interval": 600}),
     **_ours("MRLSDQN", precision="float32"),
 }

@@ -62,3 +62,13 @@ def test_refits_come_at_their_interval(monkeypatch):
     model = small(LSDQN, ls_interval=24)
     model.learn(80)
     assert steps == [24, 48, 72]
+
+
+def test_a_wide_refit_is_the_same_on_two_threads():
+    heads = []
+    for threads in (2, 1):
+        model = small(LSDQN, policy_kwargs={"net_arch": [512]}, ls_interval=1000).learn(40)
+        th.set_num_threads(threads)
+        model.refit_head()
+        heads.append(model.q_net.action_weights())
+    th.testing.assert_close(*heads)

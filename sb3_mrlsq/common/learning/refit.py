@@ -49,7 +49,9 @@ def refit_head_(
         count += len(actions)
 
     if coupled is None:
-        solution = solve_towards_prior(gram / count, moment / count, prior, strength)
+        # One action at a time: with several threads, torch's batched solver can fail or hang (its issue 142815).
+        systems = zip(gram / count, moment / count, prior, strict=True)
+        solution = th.stack([solve_towards_prior(*system, strength) for system in systems])
     else:
         coupled.diagonal(dim1=0, dim2=2).add_(gram.permute(1, 2, 0))
         system = coupled.view(prior.numel(), -1).div_(count)

@@ -40,6 +40,6 @@ def subtract_successor_terms_(
 
 
 def solve_towards_prior(system: th.Tensor, moment: th.Tensor, prior: th.Tensor, strength: float) -> th.Tensor:
-    """Solve ``(system + strength I) w = moment + strength prior``, for one system or a batch. Overwrites ``system``."""
-    system.diagonal(dim1=-2, dim2=-1).add_(strength)
-    return th.linalg.solve(system, (moment + strength * prior)[..., None])[..., 0]
+    """Solve ``(system + strength I) w = moment + strength prior``. Overwrites ``system``."""
+    system.diagonal().add_(strength)
+    return th.linalg.solve(system, moment + strength * prior)

@@ -36,7 +36,9 @@ class ByteNatureCNN(NatureCNN):
         count, channels, height, width = frames.shape
         rows, columns = height // 4, width // 4
         words = frames[:, :, : 4 * rows, : 4 * columns].contiguous().view(th.int32)
-        words = words.view(count, channels, rows, 4, columns).permute(0, 2, 4, 1, 3).reshape(-1)
+        # Two copies with simple strides are quicker than one with five axes.
+        words = words.view(count, channels, rows, 4 * columns).transpose(1, 2).reshape(-1, 4 * channels, columns)
+        words = words.transpose(1, 2).reshape(-1)
         patches = words.view(th.uint8).view(count, rows, columns, 16 * channels).permute(0, 3, 1, 2)
         device = frames.device.type
         dtype = th.bfloat16 if device != "meta" and th.is_autocast_enabled(device) else th.float32
