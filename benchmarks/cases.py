@@ -118,8 +118,6 @@ def make_model(case: Case, contender: str, device: str) -> Any:
         policy, settings["policy_kwargs"] = "MlpPolicy", {"features_extractor_class": extractor, "net_arch": []}
     if contender == SBX:
         from sbx import DQN
-
-        settings["policy_kwargs"] = {"n_units": case.policy_kwargs["net_arch"][0]}
     elif contender == QR_DQN:
         from sb3_contrib import QRDQN as DQN
     else:

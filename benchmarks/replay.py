@@ -1,6 +1,7 @@
 """Replay on Atari: memory for each transition, sampling time against size, and memory over many times the buffer's length."""
 
 import argparse
+import gc
 import time
 import tracemalloc
 
@@ -20,8 +21,10 @@ def transition_bytes() -> None:
             model = MRLSDQN("CnnPolicy", env, buffer_size=10_000, learning_starts=10**9, compress_replay=compress)
             tracemalloc.start()
             model.learn(12_000)
+            gc.collect()
             before = tracemalloc.get_traced_memory()[0]
             model.replay_buffer = None
+            gc.collect()
             held = before - tracemalloc.get_traced_memory()[0]
             tracemalloc.stop()
             print(f"{game}, random play, compress_replay={compress}: {held / 10_000:,.0f} bytes a transition", flush=True)

@@ -163,6 +163,7 @@ def test_an_update_never_reads_from_the_device(algorithm, kind):
     model = small(algorithm, kind, policy_kwargs={"optimizer_class": th.optim.SGD, "dueling": True})
     for module in filter(None, (model.policy, model.bank, model.rls)):
         module.to("meta")
+    model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
     observations = th.as_tensor(model.observation_space.sample()[None]).to("meta")
     targets = model.bank.values(observations, None, False)[:, :1]
     errors = Updater(model.policy, model.rls, False).step(observations, targets.long(), targets, None, "huber", 1.0, 1)

@@ -126,6 +126,7 @@ def test_custom_code_needs_consent_and_the_same_python(tmp_path):
     with pytest.raises(ValueError, match=r"Python 3\.3.*custom_objects"):
         MRLSDQN.load(path)
     assert MRLSDQN.load(path, custom_objects={"learning_rate": 0.25}, allow_pickle=False).lr_schedule(0.5) == 0.25
+    assert MRLSDQN.load(path, learning_rate=0.25).lr_schedule(0.5) == 0.25
 
 
 def test_attributes_can_be_kept_or_left_out_and_no_path_is_stored(tmp_path):

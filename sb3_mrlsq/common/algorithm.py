@@ -21,6 +21,7 @@ from sb3_mrlsq.common.learning.update import Updater
 from sb3_mrlsq.common.learning.value_check import compare_values
 from sb3_mrlsq.common.maths.temporal_difference import bootstrap_targets
 from sb3_mrlsq.common.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RbfPolicy
+from sb3_mrlsq.common.networks.q_network import SplitQNetwork
 from sb3_mrlsq.common.observations import map_parts
 from sb3_mrlsq.common.persistence import PersistentDQN
 from sb3_mrlsq.common.replay.access import ReplayAccess
@@ -189,18 +190,26 @@ class ModularDQN(PersistentDQN):
         self._convert_train_freq()
         self._setup_lr_schedule()
         fraction = 1.0 if self.exploration_fraction is None else self.exploration_fraction
-        self.exploration_schedule = LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
+        self._own_schedule = LinearSchedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
+        self.exploration_schedule = self._own_schedule
         self.set_random_seed(self.seed)
         options = {**self.policy_kwargs, "rls_head": self.head == "rls", "feature_norm": self.feature_norm}
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options).to(self.device)
         self._create_aliases()
         network = self.policy.q_net
+        if type(network).forward is not SplitQNetwork.forward:
+            raise ValueError(
+                "policy: make_q_net must return a SplitQNetwork with its own forward, as updates call the layers below the "
+                "last and the last apart. Override its hidden or values method, or use a features_extractor_class."
+            )
         self.bank = TargetBank(network, self.policy.q_net_target, self.n_targets, self.n_best).to(self.device)
         self.rls = None
         if self.head == "rls":
-            constants = (self.rls_alpha, self.rls_forgetting, self.rls_k, self.rls_l1)
-            self.rls = RLS_RULES[self.rls_covariance](network.head.in_features, *constants).to(self.device)
+            self.rls = RLS_RULES[self.rls_covariance](network.head.in_features, *self._rls_constants()).to(self.device)
         self._prepare_updates()
+
+    def _rls_constants(self) -> tuple[float, float, float, float]:
+        return self.rls_alpha, self.rls_forgetting, self.rls_k, self.rls_l1
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -210,6 +219,8 @@ class ModularDQN(PersistentDQN):
 
     def _prepare_updates(self) -> None:
         network, buffer, normalizer = self.policy.q_net, self.replay_buffer, self._vec_normalize_env
+        if self.rls is not None:
+            self.rls.set_constants(*self._rls_constants())
         self._updater = Updater(self.policy, self.rls, use_bfloat16(self.precision, network, self.device))
         # A cached value holds only while a network's value for an observation is fixed, and pays only for large networks.
         fixed = self.feature_norm != "batch" and not (normalizer is not None and normalizer.norm_obs)
@@ -255,7 +266,7 @@ class ModularDQN(PersistentDQN):
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         network, updater = self.policy.q_net, self._updater
         self._update_learning_rate(self.policy.optimizer)
-        if network.depends_on_mode:
+        if network.has_custom_layers:
             self.policy.set_training_mode(True)
         # Targets are frozen for this whole call. Priorities are not, and equation 44 ties a value to its batch.
         one_by_one = self.prioritized_replay or self.feature_norm == "batch"
@@ -284,6 +295,7 @@ class ModularDQN(PersistentDQN):
         if self.head == "ls" and self._clock - self._steps_at_refit >= self.ls_interval:
             self.refit_head()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/loss", updater.recent_loss)
 
     def _next_values(self, batch: Batch) -> th.Tensor:
         return self.bank.values(batch.next_observations, batch.next_slots, self._updater.bfloat16)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, TrainFrequencyUnit
 from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
 from stable_baselines3.her import HerReplayBuffer
 
@@ -18,6 +18,7 @@ from sb3_mrlsq.common.environments.state import UncapturableError, capture_envir
 from sb3_mrlsq.common.learning.bank import TargetBank
 from sb3_mrlsq.common.replay.access import ReplayAccess
 from sb3_mrlsq.common.rollouts import RolloutDQN
+from sb3_mrlsq.common.settings.recipes import RECIPES, choose_recipe, default_pace
 from sb3_mrlsq.common.storage.archive import FileLike, Reader, open_archive, write_archive
 from sb3_mrlsq.common.storage.normalization import normalization_state, restore_normalization
 
@@ -30,6 +31,19 @@ _STRUCTURE = ("policy_kwargs", "head", "feature_norm", "rls_covariance", "n_targ
 _EPISODE_STATE = ("_last_obs", "_last_original_obs", "_rollout")
 
 
+def _keep_updates_per_step(attributes: dict[str, Any], changes: dict[str, Any], n_envs: int) -> None:
+    """A pace that was the default for the saved number of environments becomes the default for the new number."""
+    recipe = RECIPES[choose_recipe(attributes["policy_class"], attributes["observation_space"])]
+    train_freq, gradient_steps = default_pace(recipe, attributes["n_envs"])
+    was_default = attributes["train_freq"] == (train_freq, TrainFrequencyUnit.STEP)
+    if (
+        was_default
+        and attributes["gradient_steps"] == gradient_steps
+        and not changes.keys() & {"train_freq", "gradient_steps"}
+    ):
+        attributes["train_freq"], attributes["gradient_steps"] = default_pace(recipe, n_envs)
+
+
 class PersistentDQN(RolloutDQN):
     """SB3's file methods on a versioned format that is written atomically, and checkpoints."""
 
@@ -37,7 +51,7 @@ class PersistentDQN(RolloutDQN):
     replay: ReplayAccess
 
     def _excluded_save_params(self) -> list[str]:
-        rebuilt = ["replay", "bank", "rls", "lr_schedule", "default_timesteps", "_rng", "_recipe", "_updater"]
+        rebuilt = ["replay", "bank", "rls", "lr_schedule", "default_timesteps", "_rng", "_recipe", "_updater", "_own_schedule"]
         # tensorboard_log is a local path, and models get shared.
         of_this_process = ["tensorboard_log", "start_time", "while_learning", "_has_vec_monitor"]
         return [*super()._excluded_save_params(), *rebuilt, *of_this_process, *_EPISODE_STATE]
@@ -49,7 +63,9 @@ class PersistentDQN(RolloutDQN):
 
     def _model_content(self, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> dict[str, Any]:
         left_out = {*exclude, *self._excluded_save_params()} - {*include} | {"policy", "bank", "rls"}
-        attributes = {name: value for name, value in vars(self).items() if name not in left_out}
+        attributes = {
+            name: value for name, value in vars(self).items() if name not in left_out and value is not self._own_schedule
+        }
         if attributes.get("ep_info_buffer"):
             # Environments put all sorts of objects into their episode summaries.
             infos = attributes["ep_info_buffer"] = attributes["ep_info_buffer"].copy()
@@ -97,12 +113,12 @@ class PersistentDQN(RolloutDQN):
     ) -> SelfPersistentDQN:
         if (algorithm := reader.read("algorithm")) != cls._algorithm_name():
             raise ValueError(f"{reader.name} holds a model of {algorithm}: load it with that class, not {cls.__name__}.")
-        attributes = reader.read("attributes", replace=custom_objects or {})
-        cls._apply_changes(attributes, dict(changes))
+        attributes = cls._changed_attributes(reader, custom_objects or {}, changes)
         env = attributes.pop("env", None) if env is None else env
         if env is not None:
             env = cls._wrap_env(maybe_make_env(env, attributes["verbose"]), attributes["verbose"])
             check_for_correct_spaces(env, attributes["observation_space"], attributes["action_space"])
+            _keep_updates_per_step(attributes, changes, env.num_envs)
             # The count of calls is the model's clock, in steps of all its environments.
             attributes["_n_calls"] = attributes["_n_calls"] * attributes["n_envs"] // env.num_envs
             attributes["n_envs"] = env.num_envs
@@ -115,11 +131,15 @@ class PersistentDQN(RolloutDQN):
         return model
 
     @classmethod
-    def _apply_changes(cls, attributes: dict[str, Any], changes: dict[str, Any]) -> None:
+    def _changed_attributes(cls, reader: Reader, custom_objects: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         constructors = [
             vars(base)["__init__"] for base in cls.__mro__ if issubclass(base, PersistentDQN) and "__init__" in vars(base)
         ]
         arguments = {name for constructor in constructors for name in inspect.signature(constructor).parameters}
+        changes = {name: custom_objects[name] for name in custom_objects.keys() & arguments - {*_STRUCTURE}} | changes
+        # A replaced value is not read, so a function that cannot be loaded is no obstacle.
+        replaced = {name: value for name, value in custom_objects.items() if name not in changes}
+        attributes = reader.read("attributes", replace=replaced | dict.fromkeys(changes.keys() & {"learning_rate"}))
         known = (arguments | attributes.keys()) - {"self", "policy", "args", "kwargs", "_init_setup_model"}
         for name, value in changes.items():
             if name not in known:
@@ -137,8 +157,10 @@ class PersistentDQN(RolloutDQN):
         ):
             attributes.pop("exploration_schedule", None)
         if changes.keys() & {"exploration_fraction", "exploration_steps"}:
+            if changes.get("exploration_fraction") != attributes["exploration_fraction"]:
+                attributes["_exploration_budget"] = 0
             attributes.update(exploration_fraction=None, exploration_steps=None)
-        attributes.update(changes)
+        return attributes | changes
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """Load what :meth:`get_parameters` returned, or the same from a model file or a checkpoint."""
@@ -156,7 +178,14 @@ class PersistentDQN(RolloutDQN):
     def load_replay_buffer(self, path: FileLike, truncate_last_traj: bool = True) -> None:
         """Replace the replay buffer by a saved one, of the size that it had."""
         with open_archive(path, ["replay buffer"], suffix=".pkl") as reader:
-            self.replay.set_state(reader.read())
+            state = reader.read()
+        asked = (self.buffer_size // self.n_envs, self.compress_replay)
+        self.replay.set_state(state)
+        if asked != (self.buffer_size // self.n_envs, self.compress_replay):
+            warnings.warn(
+                f"The saved buffer keeps its own buffer_size={self.buffer_size} and compress_replay={self.compress_replay}.",
+                stacklevel=2,
+            )
         self.replay.cut_episodes()
         self.bank.forget(slice(None))
         if truncate_last_traj and isinstance(self.replay_buffer, HerReplayBuffer):
@@ -172,7 +201,7 @@ class PersistentDQN(RolloutDQN):
             "normalization": None if normalizer is None else normalization_state(normalizer),
             "episodes": self._episode_state(),
         }
-        write_archive(path, "checkpoint", {**self._model_content(), "run": run})
+        write_archive(path, "checkpoint", {**self._model_content(), "run": run, "lr_schedule": self.lr_schedule})
 
     def _generator_states(self) -> dict[str, Any]:
         return {
@@ -182,6 +211,14 @@ class PersistentDQN(RolloutDQN):
             "torch": th.get_rng_state(),
             "cuda": th.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
         }
+
+    def _set_generator_states(self, states: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = states["own"]
+        random.setstate(states["python"])
+        np.random.set_state(states["numpy"])
+        th.set_rng_state(states["torch"])
+        if self.device.type == "cuda" and states["cuda"] is not None:
+            th.cuda.set_rng_state(states["cuda"], self.device)
 
     def _episode_state(self) -> dict[str, Any]:
         if self.env is None or self._last_obs is None:
@@ -209,25 +246,26 @@ class PersistentDQN(RolloutDQN):
         with open_archive(path, ["checkpoint"]) as reader:
             model = cls._from_file(reader, env, device, custom_objects, kwargs)
             run = reader.read("run")
+            changed = {*kwargs, *(custom_objects or ())}
+            if "learning_rate" not in changed:
+                model.lr_schedule = reader.read("lr_schedule")
         assert model.env is not None
         if (run["normalization"] is None) != (model._vec_normalize_env is None):
             had = "did not have" if run["normalization"] is None else "had"
             raise ValueError(f"env: the run's environment {had} a VecNormalize, and this one must match.")
         if run["replay"] is not None:
+            asked = {"buffer_size": model.buffer_size // model.n_envs, "compress_replay": model.compress_replay}
             model.replay.set_state(run["replay"])
-        if not kwargs.keys() & {"precision"}:
+            if asked != {"buffer_size": model.buffer_size // model.n_envs, "compress_replay": model.compress_replay}:
+                raise ValueError("buffer_size and compress_replay cannot change in a checkpoint. load starts a new buffer.")
+        if "precision" not in changed:
             model.bank.cache = run["cached_values"]
         model._resume_episodes(run["episodes"])
         if run["normalization"] is not None:
             restore_normalization(model.env, run["normalization"])
 
-        generators = run["generators"]
-        model._rng.bit_generator.state = generators["own"]
-        random.setstate(generators["python"])
-        np.random.set_state(generators["numpy"])
-        th.set_rng_state(generators["torch"])
-        if model.device.type == "cuda" and generators["cuda"] is not None:
-            th.cuda.set_rng_state(generators["cuda"], model.device)
+        if "seed" not in changed:
+            model._set_generator_states(run["generators"])
         return model
 
     def _resume_episodes(self, state: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
@@ -35,6 +35,11 @@ class RolloutDQN(DQN):
     _rollout: dict[str, Any]
     # The number of steps that the exploration schedule's progress is measured against.
     _exploration_budget: int
+    # The schedule that the arguments describe. One that the user puts in its place gets SB3's measure of progress.
+    _own_schedule: Schedule
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "while_learning"}
 
     def _prepare_learning(self) -> None:
         """Called at the start of ``learn``, within ``while_learning``."""
@@ -137,8 +142,9 @@ class RolloutDQN(DQN):
         )
         assert self.env is not None
         self._has_vec_monitor = is_vecenv_wrapped(self.env, VecMonitor)
-        if self.num_timesteps == 0:
+        if self.num_timesteps == 0 or self._exploration_budget == 0:
             self._exploration_budget = total_timesteps
+        if self.num_timesteps == 0:
             self.exploration_rate = self.exploration_initial_eps
         return total_timesteps, callback
 
@@ -179,14 +185,20 @@ class RolloutDQN(DQN):
         progress["unstored"] = None
         self._update_info_buffer(infos, dones)
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-        horizon = self._exploration_budget if self.exploration_steps is None else self.exploration_steps
-        self.exploration_rate = self.exploration_schedule(1 - self.num_timesteps / max(horizon, 1))
+        self._update_exploration_rate()
         self._on_step()
         for _ in range(np.count_nonzero(dones)):
             progress["episodes"] += 1
             self._episode_num += 1
             if log_interval is not None and self._episode_num % log_interval == 0:
                 self.dump_logs()
+
+    def _update_exploration_rate(self) -> None:
+        if self.exploration_schedule is self._own_schedule:
+            horizon = self._exploration_budget if self.exploration_steps is None else self.exploration_steps
+            self.exploration_rate = self._own_schedule(1 - self.num_timesteps / max(horizon, 1))
+        else:
+            self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
 
     def _store_transition(
         self,
@@ -222,13 +234,18 @@ class RolloutDQN(DQN):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        rate = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+        assert self._last_obs is not None
+        warming_up = self.num_timesteps < learning_starts
+        if not warming_up and getattr(self.predict, "__func__", None) is not RolloutDQN.predict:
+            # As in SB3, a subclass's predict chooses the actions, for instance to mask some.
+            actions, _ = self.predict(self._last_obs, deterministic=False)
+            return actions, actions
+        rate = 1.0 if warming_up else self.exploration_rate
         # Training has its own generator, so that evaluating or predicting on the side cannot change the run.
         coins = self._rng.random(n_envs).tolist()
         if max(coins) < rate:
             actions = np.empty(n_envs, np.int64)
         else:
-            assert self._last_obs is not None
             actions, _ = self.policy.predict(self._last_obs, deterministic=True)
         self._explore(actions, coins, rate)
         return actions, actions

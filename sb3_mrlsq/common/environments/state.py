@@ -6,8 +6,10 @@ they share stay shared. A ``VecEnv`` that holds no Gymnasium environments can of
 ``set_checkpoint_state(state)``.
 """
 
+import inspect
 import io
 import pickle
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -17,9 +19,10 @@ from sb3_mrlsq.common.environments.remote import call_on, can_reach
 
 # These belong to the process or to how the user set the environment up, not to the run.
 _NOT_STATE = {
-    *("env", "venv", "class_attributes", "spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"),
-    *("metadata", "_metadata", "render_mode", "results_writer", "t_start", "training", "ale"),
+    *("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"),
+    *("metadata", "_metadata", "render_mode", "results_writer", "t_start", "ale"),
 }
+_NOT_VEC_STATE = {*_NOT_STATE, "venv", "class_attributes", "training"}
 
 
 class UncapturableError(Exception):
@@ -38,8 +41,9 @@ def _identity(layers: list[Any]) -> list[str]:
     return [type(layer).__name__ for layer in layers] + ([spec.id] if spec else [])
 
 
-def _is_state(name: str, value: Any) -> bool:
-    return name not in _NOT_STATE and not callable(value) and not type(value).__module__.startswith("pygame")
+def _is_state(layer: Any, name: str, value: Any) -> bool:
+    is_code = inspect.isroutine(value) or isinstance(value, (type, partial)) or type(value).__module__.startswith("pygame")
+    return not is_code and name not in (_NOT_VEC_STATE if isinstance(layer, VecEnv) else _NOT_STATE)
 
 
 def _dump(layers: list[Any]) -> dict[str, Any]:
@@ -47,9 +51,11 @@ def _dump(layers: list[Any]) -> dict[str, Any]:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
+            if isinstance(value, gym.utils.EzPickle) and id(value) not in places:
+                raise pickle.PicklingError(f"pickle would build a new {type(value).__name__}, without its state")
             return places.get(id(value))
 
-    attributes = [{name: value for name, value in vars(layer).items() if _is_state(name, value)} for layer in layers]
+    attributes = [{name: value for name, value in vars(layer).items() if _is_state(layer, name, value)} for layer in layers]
     emulators = [layer.ale.cloneState(include_rng=True) for layer in layers[-1:] if "ale" in vars(layer)]
     file = io.BytesIO()
     Pickler(file).dump((attributes, emulators))

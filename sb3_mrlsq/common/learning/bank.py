@@ -51,7 +51,7 @@ class TargetBank(nn.Module):
 
     def prepare(self, cached_slots: int) -> None:
         """Call before training. With ``cached_slots``, each frozen network evaluates a stored observation only once."""
-        self._tensors = [[tensor.detach() for tensor in (*net.parameters(), *net.buffers())] for net in self._networks]
+        self._tensors = [[*net.parameters(), *net.buffers()] for net in self._networks]
         shape = (len(self.taken_at), cached_slots, int(self._networks[0].action_space.n))
         if not cached_slots:
             self.cache = None
@@ -63,12 +63,14 @@ class TargetBank(nn.Module):
         if self.cache is not None:
             self.cache[:, slots] = np.nan
 
+    @th.no_grad()
     def _copy(self, source: int, place: int) -> None:
         th._foreach_copy_(self._tensors[place], self._tensors[source])
         if self.cache is not None:
             self.cache[place] = self.cache[0] if source == 0 else np.nan
         self._filled = sorted({*self._filled, place})
 
+    @th.no_grad()
     def refresh_target(self, step: int, tau: float, keep_previous: bool) -> None:
         """Move the newest target towards the online network. With ``keep_previous`` it first replaces the oldest one."""
         if self.n_targets > 1 and keep_previous:

@@ -18,6 +18,9 @@ class RlsRule(nn.Module):
 
     def __init__(self, alpha: float, forgetting: float, k: float, l1: float) -> None:
         super().__init__()
+        self.set_constants(alpha, forgetting, k, l1)
+
+    def set_constants(self, alpha: float, forgetting: float, k: float, l1: float) -> None:
         self.alpha, self.forgetting, self.k, self.l1 = alpha, forgetting, k, l1
 
     def step_(self, head: th.Tensor, features: th.Tensor, gradient: th.Tensor, update: int) -> th.Tensor:
@@ -37,12 +40,11 @@ class MeanFeatureRls(RlsRule):
     def __init__(self, n_features: int, alpha: float, forgetting: float, k: float, l1: float) -> None:
         super().__init__(alpha, forgetting, k, l1)
         self.register_buffer("root", th.eye(n_features, dtype=th.float64) * alpha**0.5)
-        self.bound_every = 0 if forgetting == 1 else max(int(math.log(GROWTH_BETWEEN_BOUNDS) / -math.log(forgetting)), 1)
 
     def step_(self, head: th.Tensor, features: th.Tensor, gradient: th.Tensor, update: int) -> th.Tensor:
         root = self.root
         gain = rls.mean_feature_step_(head, root, features, gradient, self.forgetting, self.k, self.l1)
-        if self.bound_every and update % self.bound_every == 0:
+        if self.forgetting < 1 and update % max(int(-math.log(GROWTH_BETWEEN_BOUNDS, self.forgetting)), 1) == 0:
             rls.bound_root_(root, self.alpha)
         return gain
 

@@ -12,6 +12,8 @@ from sb3_mrlsq.common.networks.policies import MlpPolicy
 
 # Reading a number from a GPU makes the host wait for it, so there divergence is looked for only this often.
 UPDATES_PER_DEVICE_CHECK = 256
+# An update needs only the slope of the loss. The loss itself is for the log.
+UPDATES_PER_LOSS = 8
 
 
 class DivergenceError(ValueError):
@@ -27,17 +29,30 @@ class Updater:
 
     def __init__(self, policy: MlpPolicy, rule: RlsRule | None, bfloat16: bool) -> None:
         self.policy, self.network, self.rule, self.bfloat16 = policy, policy.q_net, rule, bfloat16
-        head = self.network.head.weight
-        self.head = head.detach()
-        self.optimized: list[Any] = [
-            p for p in self.network.parameters() if p.requires_grad and (rule is None or p is not head)
-        ]
-        self.differentiated = self.optimized if rule is None else [*self.optimized, head]
-        self.on_host = head.device.type == "cpu"
-        self._all_finite = th.ones((), dtype=th.bool, device=head.device)
-        self._latest: tuple[th.Tensor, str] | None = None
+        self.head = self.network.head.weight
+        self._parameters = list(self.network.parameters())
+        self._chosen_for: list[Any] = []
+        self.on_host = self.head.device.type == "cpu"
+        self._all_finite = th.ones((), dtype=th.bool, device=self.head.device)
+        self._loss: th.Tensor | float | None = None
         self._gain: th.Tensor | None = None
         self.figures: dict[str, float] = {}
+
+    def _choose_parameters(self) -> None:
+        """A callback may freeze a layer or replace the optimiser at any time."""
+        optimizer = self.policy.optimizer
+        choice = [optimizer, len(optimizer.param_groups), *[parameter.requires_grad for parameter in self._parameters]]
+        if choice == self._chosen_for:
+            return
+        self._chosen_for = choice
+        self._steps_head = self.rule is not None and self.head.requires_grad
+        listed = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+        trainable = [p for p in self._parameters if p.requires_grad and (self.rule is None or p is not self.head)]
+        self.optimized: list[Any] = [parameter for parameter in trainable if parameter in listed]
+        self.differentiated = [*self.optimized, self.head] if self._steps_head else self.optimized
+        if not self.differentiated:
+            raise ValueError("Every layer of the network is frozen or outside the optimiser, so nothing can learn.")
+        optimizer.zero_grad()
 
     def step(
         self,
@@ -51,6 +66,9 @@ class Updater:
     ) -> th.Tensor:
         """Make the run's ``update``-th step, counting from 1, and return the TD errors. Tensors are M x 1."""
         network = self.network
+        self._choose_parameters()
+        for parameter in self.differentiated:
+            parameter.grad = None
         features = network.features(observations, self.bfloat16)
         values = network.values(features)
         # Only the network is differentiated. For a small one, autograd's bookkeeping of the rest would outweigh the sums.
@@ -68,13 +86,16 @@ class Updater:
                 self._clip(gradients, norm.item(), max_norm, update)
             else:
                 features = self._clip_without_waiting(gradients, features, norm, max_norm, update)
-            if self.rule is not None:
+            for parameter, gradient in zip(self.differentiated, gradients, strict=True):
+                parameter.grad = gradient
+            if self.rule is not None and self._steps_head:
                 self._gain = self.rule.step_(self.head, features, gradients.pop(), update)
             if network.feature_norm == "running":
                 network.track_scale_(features, update)
         if gradients:
             self._optimize(gradients)
-        self._latest = errors, loss
+        if self._loss is None or update % (UPDATES_PER_LOSS if self.on_host else UPDATES_PER_DEVICE_CHECK) == 0:
+            self._loss = mean_loss(errors, loss)
         return errors
 
     def _clip(self, gradients: list[th.Tensor], norm: float, max_norm: float, update: int) -> None:
@@ -104,15 +125,19 @@ class Updater:
         if type(optimizer) is FusedAdam and len(optimizer.param_groups) == 1:
             optimizer.apply_gradients(self.optimized, gradients)
             return
+        optimizer.zero_grad()
         for parameter, gradient in zip(self.optimized, gradients, strict=True):
-            parameter.grad = gradient.clone(memory_format=th.contiguous_format)
+            parameter.grad = th.empty_like(parameter).copy_(gradient)
         optimizer.step()
+
+    @property
+    def recent_loss(self) -> float | None:
+        self._loss = None if self._loss is None else float(self._loss)
+        return self._loss
 
     def report(self) -> dict[str, float]:
         """Figures of the latest step, for the log."""
         figures = dict(self.figures)
-        if self._latest is not None:
-            figures["train/loss"] = float(mean_loss(*self._latest))
         if self.rule is not None and self._gain is not None:
             figures.update({"rls/gain": float(self._gain), "rls/p_trace": float(self.rule.trace())})
         return figures

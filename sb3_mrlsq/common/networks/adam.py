@@ -5,12 +5,18 @@ from typing import Any
 import torch as th
 
 
+def _laid_out_as(parameter: th.Tensor, tensor: th.Tensor) -> th.Tensor:
+    """The fused kernel pairs elements by their place in memory."""
+    return tensor if tensor.stride() == parameter.stride() else th.empty_like(parameter).copy_(tensor)
+
+
 class FusedAdam(th.optim.Adam):
     """torch's fused Adam. :meth:`apply_gradients` calls the same kernel as ``step`` with tensor lists that are kept."""
 
+    _tensors: tuple[list[th.Tensor], ...] | None = None
+
     def __init__(self, params: Any, **kwargs: Any) -> None:
         super().__init__(params, fused=True, **kwargs)
-        self._tensors: tuple[list[th.Tensor], ...] | None = None
 
     @staticmethod
     def supports(optimizer_kwargs: dict[str, Any] | None) -> bool:
@@ -24,10 +30,10 @@ class FusedAdam(th.optim.Adam):
         """One step for ``parameters``. Pass the same list object for as long as its contents stay the same."""
         if self._tensors is None or self._tensors[0] is not parameters:
             for parameter in parameters:
-                if not self.state[parameter]:
-                    self.state[parameter].update(
-                        step=parameter.new_zeros(()), exp_avg=th.zeros_like(parameter), exp_avg_sq=th.zeros_like(parameter)
-                    )
+                state = self.state[parameter]
+                state.setdefault("step", parameter.new_zeros(()))
+                for key in ("exp_avg", "exp_avg_sq"):
+                    state[key] = _laid_out_as(parameter, state[key]) if key in state else th.zeros_like(parameter)
             states = [self.state[parameter] for parameter in parameters]
             self._tensors = (parameters, *([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")))
         _, means, squares, steps = self._tensors
@@ -35,8 +41,7 @@ class FusedAdam(th.optim.Adam):
         th._foreach_add_(steps, 1)
         th._fused_adam_(
             parameters,
-            # The kernel pairs elements by their place in memory.
-            [gradient.contiguous() for gradient in gradients],
+            list(map(_laid_out_as, parameters, gradients)),
             means,
             squares,
             [],

@@ -103,7 +103,8 @@ class MlpPolicy(SavedAsArchive, DQNPolicy):
             return super().predict(observation, state, episode_start, deterministic)
         self.set_training_mode(False)
         tensors, vectorized = self.obs_to_tensor(observation)
-        with th.inference_mode():
+        # A layer of the user's own may keep a tensor for later, which one from inference mode cannot be.
+        with th.no_grad() if self._modules["q_net"].has_custom_layers else th.inference_mode():  # type: ignore[union-attr]
             actions = self._predict(tensors, deterministic).cpu().numpy()
         return actions if vectorized else actions.squeeze(0), state
 

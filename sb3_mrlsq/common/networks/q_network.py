@@ -83,7 +83,7 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
                 "feature_norm='batch' divides by the features' mean, so the last hidden layer must end in a non-negative "
                 "activation such as ReLU. Use feature_norm='running' or 'none'."
             )
-        self.depends_on_mode = any(type(module) not in _SAME_IN_BOTH_MODES for module in list(self.modules())[1:])
+        self.has_custom_layers = any(type(module) not in _SAME_IN_BOTH_MODES for module in list(self.modules())[1:])
 
     @property
     def head(self) -> nn.Linear:

@@ -9,7 +9,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from sb3_mrlsq.common.replay.batch import Batch
 from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer
-from sb3_mrlsq.common.replay.custom import make_return_window, pass_on_oldest_return, sample_custom
+from sb3_mrlsq.common.replay.custom import make_return_window, pass_on_oldest_return, require_room_for_arrays, sample_custom
 from sb3_mrlsq.common.replay.prioritized import PrioritizedReplayBuffer
 
 
@@ -20,6 +20,7 @@ class ReplayAccess:
         self.model = model
         #: For a custom buffer with n-step returns: the steps that wait for theirs.
         self.window: CompactReplayBuffer | None = None
+        self._returns_held: str | None = None
 
     def build(self, buffer_size: int, **overrides: Any) -> ReplayBuffer:
         model = self.model
@@ -52,7 +53,14 @@ class ReplayAccess:
         model = self.model
         if model.replay_buffer is None:
             self.check()
-            model.replay_buffer = self.build(model.buffer_size)
+            buffer = self.build(model.buffer_size)
+            if not isinstance(buffer, CompactReplayBuffer):
+                require_room_for_arrays(buffer)
+            model.replay_buffer = buffer
+        if not isinstance(model.replay_buffer, CompactReplayBuffer):
+            if model.replay_buffer.size():
+                self._require_returns(self._returns_held or self._wanted_returns())
+            self._returns_held = self._wanted_returns()
         if isinstance(model.replay_buffer, CompactReplayBuffer) or model.n_steps == 1:
             self.window = None
         elif self.window is None or self.window.buffer_size != model.n_steps:
@@ -74,6 +82,8 @@ class ReplayAccess:
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         model = self.model
         buffer, normalizer = model.replay_buffer, model._vec_normalize_env
+        if buffer is None or buffer.size() == 0:
+            raise ValueError("There is nothing to learn from: the replay buffer is empty.")
         if not isinstance(buffer, CompactReplayBuffer):
             return sample_custom(buffer, count, model.gamma, normalizer)
         slots, weights = buffer.draw(count, rng, 1 - model._current_progress_remaining)
@@ -98,11 +108,15 @@ class ReplayAccess:
         if isinstance(buffer, CompactReplayBuffer):
             return {**state, "capacity": buffer.capacity, "compress": buffer.compress, "contents": buffer.get_state()}
         window = None if self.window is None else self.window.get_state()
-        return {**state, "custom": buffer, "window": window, "returns": self._stored_returns()}
+        return {**state, "custom": buffer, "window": window, "returns": self._returns_held}
 
-    def _stored_returns(self) -> str:
+    def _wanted_returns(self) -> str:
         """What the rewards in a custom buffer depend on."""
         return "n_steps=1" if self.model.n_steps == 1 else f"n_steps={self.model.n_steps}, gamma={self.model.gamma}"
+
+    def _require_returns(self, held: str) -> None:
+        if held != self._wanted_returns():
+            raise ValueError(f"This custom buffer holds returns for {held}, not for {self._wanted_returns()}.")
 
     def set_state(self, state: dict[str, Any]) -> None:
         model = self.model
@@ -120,15 +134,15 @@ class ReplayAccess:
         buffer: Any = self.build(state["capacity"], compress=state["compress"])
         buffer.set_state(state["contents"])
         model.replay_buffer, model.buffer_size = buffer, state["capacity"]
+        model.compress_replay = state["compress"] and model.replay_buffer_class is None
 
     def _adopt_custom(self, state: dict[str, Any]) -> None:
         model, buffer = self.model, state["custom"]
-        if state["returns"] != self._stored_returns():
-            raise ValueError(f"This custom buffer holds returns for {state['returns']}, not for {self._stored_returns()}.")
+        self._require_returns(state["returns"])
         buffer.device = model.device
         if isinstance(buffer, HerReplayBuffer):
             buffer.set_env(model.env)
-        model.replay_buffer = buffer
+        model.replay_buffer, self._returns_held = buffer, state["returns"]
         self.allocate()
         if self.window is not None:
             self.window.set_state(state["window"])

@@ -29,13 +29,28 @@ def _discount_tables(gamma: float, n_steps: int) -> tuple[np.ndarray, np.ndarray
     return np.tril(np.tile(powers[:-1], (n_steps, 1))), powers[1:]
 
 
-def _require_memory(capacity: int, needed: float) -> None:
+def require_memory(capacity: int, needed: float) -> None:
     available = psutil.virtual_memory().available
     if needed > available:
         raise ValueError(
             f"buffer_size={capacity:,} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. "
             "Lower buffer_size or, for images, set compress_replay=True."
         )
+
+
+def _as_row(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if np.shape(values) == shape:
+        return values
+    # Discrete observations arrive without their last axis.
+    return np.broadcast_to(np.reshape(values, (-1, 1)) if shape[1:] == (1,) else values, shape)
+
+
+def _differ(first: Any, first_row: int, second: Any, second_row: int) -> np.ndarray:
+    """For each environment, whether two stores hold different observations in these rows."""
+    if isinstance(first, FrameArray):
+        first, second = first.references, second.references
+    unequal = first[first_row] != second[second_row]
+    return unequal.reshape(len(unequal), -1).any(1)
 
 
 class CompactReplayBuffer(ReplayBuffer):
@@ -87,6 +102,14 @@ class CompactReplayBuffer(ReplayBuffer):
     def capacity(self) -> int:
         return self.buffer_size * self.n_envs
 
+    @property
+    def _parts(self) -> list[tuple[str | None, tuple[int, ...], Any, Any]]:
+        """For each part of an observation: its key, the shape of one row, and the two stores."""
+        shapes, first, second = self.obs_shape, self.observations, self.next_observations
+        if isinstance(shapes, dict):
+            return [(key, (self.n_envs, *shape), first[key], second[key]) for key, shape in shapes.items()]
+        return [(None, (self.n_envs, *shapes), first, second)]
+
     def _make_pool(self, space: Any) -> FramePool | None:
         if has_large_frames(space.shape, space.dtype):
             return FramePool(space.shape, space.dtype, self.n_envs, self.compress)
@@ -106,25 +129,26 @@ class CompactReplayBuffer(ReplayBuffer):
             return 2 * 8 * space.shape[0] + (0 if self.compress else pool.frame_bytes)
 
         each = _COLUMN_BYTES + sum(list_parts(map_parts(cost, self.observation_space, self._pools)))
-        _require_memory(capacity, capacity * each)
+        require_memory(capacity, capacity * each)
 
     def add(self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list) -> None:
         row = self.pos
         if row == ROWS_BEFORE_MEASURING and not self.full:
             created = sum(pool.bytes_created for pool in list_parts(self._pools) if pool is not None)
-            _require_memory(self.capacity, created / row * (self.buffer_size - row))
-        for store, value in ((self.observations, obs), (self.next_observations, next_obs)):
-            for key, part in store.items() if type(store) is dict else ((None, store),):
-                values = value if key is None else value[key]
-                # Discrete observations arrive without their last axis.
-                part[row] = values[:, None] if values.ndim == 1 else values
-        self.actions[row, :, 0] = action.ravel()
+            require_memory(self.capacity, created / row * (self.buffer_size - row))
+        breaks = self.dones[row - 1] != 0
+        for key, shape, first, second in self._parts:
+            first[row] = _as_row(obs if key is None else obs[key], shape)
+            # Transitions that are added by hand need not follow on from each other.
+            breaks |= _differ(first, row, second, row - 1)
+            second[row] = _as_row(next_obs if key is None else next_obs[key], shape)
+        self.actions[row, :, 0] = np.ravel(action)
         self.rewards[row] = reward
         self.dones[row] = done
         if self.handle_timeout_termination:
             self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
         if self._newest_row_continues:
-            self.episode_ends[row - 1] = self.dones[row - 1]
+            self.episode_ends[row - 1] = breaks
         self.episode_ends[row] = True
         self._newest_row_continues = True
         self.pos = (row + 1) % self.buffer_size

@@ -8,11 +8,19 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_mrlsq.common.observations import map_parts
 from sb3_mrlsq.common.replay.batch import Batch
-from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer
+from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer, require_memory
+
+
+def require_room_for_arrays(buffer: ReplayBuffer) -> None:
+    """New arrays take no memory until they are filled, so ones that are too large would end the run hours later."""
+    parts = [part for value in vars(buffer).values() for part in (value.values() if isinstance(value, dict) else [value])]
+    require_memory(buffer.buffer_size * buffer.n_envs, sum(part.nbytes for part in parts if type(part) is np.ndarray))
 
 
 def make_return_window(buffer: ReplayBuffer, n_steps: int) -> CompactReplayBuffer:
     """Room for the steps whose n-step returns are not complete yet."""
+    if np.asarray(buffer.dones).dtype.kind != "f":
+        raise ValueError(f"n_steps={n_steps} needs a replay_buffer_class that stores dones as floats. Pass n_steps=1.")
     return CompactReplayBuffer(
         n_steps * buffer.n_envs,
         buffer.observation_space,
@@ -37,7 +45,7 @@ def pass_on_oldest_return(window: CompactReplayBuffer, buffer: ReplayBuffer, gam
         window.actions[window.pos, :, 0],
         batch.rewards.numpy()[:, 0],
         1 - batch.discounts.numpy()[:, 0] / (gamma or 1),
-        [{} for _ in slots],
+        [{"TimeLimit.truncated": False} for _ in slots],
     )
 
 

@@ -8,6 +8,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_mrlsq.common.networks.images import is_small_image
 from sb3_mrlsq.common.networks.policies import CnnPolicy, RbfPolicy
 from sb3_mrlsq.common.observations import list_parts
+from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer
 
 
 class Recipe(NamedTuple):
@@ -138,16 +139,22 @@ def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
     return "small_image" if all(map(is_small_image, images)) else "image"
 
 
+def default_pace(recipe: Recipe, n_envs: int) -> tuple[int, int]:
+    """``train_freq`` and ``gradient_steps``. SB3 counts the first in steps of all environments at once."""
+    train_freq = max(round(recipe.rollout_steps / n_envs), 1)
+    return train_freq, max(round(train_freq * n_envs * recipe.rollout_updates / recipe.rollout_steps), 1)
+
+
 def fill_defaults(settings: dict[str, Any], recipe: Recipe, n_envs: int) -> None:
     """Replace each ``None`` among ``settings`` that the chosen head uses."""
     defaults = {**recipe.arguments, "feature_norm": "none", "train_freq": 4, "gradient_steps": 1}
     if settings["exploration_fraction"] is not None:
         del defaults["exploration_steps"]
     if settings["train_freq"] is None and settings["gradient_steps"] is None:
-        # SB3 counts train_freq in steps of all environments at once, so more environments would mean fewer updates.
-        train_freq = max(round(recipe.rollout_steps / n_envs), 1)
-        updates = train_freq * n_envs * recipe.rollout_updates / recipe.rollout_steps
-        defaults.update(train_freq=train_freq, gradient_steps=max(round(updates), 1))
+        defaults["train_freq"], defaults["gradient_steps"] = default_pace(recipe, n_envs)
+    if not issubclass(settings["replay_buffer_class"] or CompactReplayBuffer, CompactReplayBuffer):
+        # A user's own buffer expects the steps as they happened.
+        defaults["n_steps"] = 1
     if settings["head"] == "rls":
         defaults.update(recipe.rls)
     if settings["head"] == "ls":

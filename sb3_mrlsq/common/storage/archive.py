@@ -159,7 +159,7 @@ def open_archive(path: FileLike, kinds: Collection[str], allow_pickle: bool = Tr
                 raise ValueError(f"{name} holds a {reader.kind}, not a {' or a '.join(kinds)}.")
             yield reader
     except (zipfile.BadZipFile, zlib.error, EOFError, json.JSONDecodeError) as error:
-        raise ValueError(f"{name} is truncated, damaged or not an sb3_mrlsq file ({error}).") from error
+        raise ValueError(f"{name} is truncated, damaged or not an sb3_mrlsq file, as SB3's are not ({error}).") from error
 
 
 def read_archive(path: FileLike, kind: str, allow_pickle: bool = True) -> dict[str, Any]:
