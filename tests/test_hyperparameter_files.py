@@ -2,6 +2,7 @@ import gymnasium as gym
 import pytest
 import yaml
 
+from sb3_mrlsq import MRLSDQN
 from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
 from sb3_mrlsq.integrations.zoo.environments import register_environment
 from sb3_mrlsq.integrations.zoo.hyperparameters import SHIPPED, override, read_entry, shipped_file
@@ -147,3 +148,10 @@ def test_environment_ids():
         register_environment("minatar/breakout-v1")
     with pytest.raises(ValueError, match="Cannot import 'no_such_package' for --gym-packages"):
         register_environment("Mine-v0", ["no_such_package"])
+
+
+def test_the_linear_defaults_are_the_papers_settings():
+    (paper,) = yaml.safe_load((SHIPPED / "papers/mrls_q.yml").read_text()).values()
+    model = MRLSDQN(paper.pop("policy"), "CartPole-v0")
+    settings = {**vars(model), "n_timesteps": model.default_timesteps, "train_freq": model.train_freq.frequency}
+    assert {name: settings[name] for name in paper} == paper
