@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SB3, QR_DQN, SBX = "SB3 DQN", "QR-DQN", "SBX DQN"
+# From the start, as most of a run is: a random action would skip the network.
+NEARLY_GREEDY = {"learning_starts": 256, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
 
 
 @dataclass
@@ -106,8 +108,7 @@ def make_model(case: Case, contender: str, device: str) -> Any:
     from sb3_mrlsq.common.networks.images import SmallImageCNN
     from sb3_mrlsq.common.networks.rbf import RbfExtractor
 
-    # Nearly greedy from the start, as most of a run is: a random action would skip the network.
-    settings = {**case.settings, "learning_starts": 256, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
+    settings = {**case.settings, **NEARLY_GREEDY}
     settings.update(policy_kwargs=dict(case.policy_kwargs), learning_rate=1e-4, seed=0, device=device)
     env, policy = make_env(case, contender in case.ours), case.policy
     if contender in case.ours:
