@@ -2,9 +2,11 @@
 
 from copy import deepcopy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from sklearn.kernel_approximation import RBFSampler
 from stable_baselines3 import DQN
 from stable_baselines3.common.logger import Logger
@@ -30,7 +32,8 @@ def rows_of(value, rows):
 @pytest.mark.parametrize("tau", [1.0, 0.3])
 def test_with_every_addition_off_updates_equal_sb3s(kind, tau):
     shared = {"learning_rate": 1e-3, "max_grad_norm": 0.5, "tau": tau, "target_update_interval": 1}
-    ours = small(kind=kind, head="adam", loss="huber", n_steps=1, precision="float32", learning_starts=40, **shared).learn(40)
+    plain = {"head": "adam", "loss": "huber", "n_steps": 1, "precision": "float32", "policy_kwargs": {"net_arch": [16]}}
+    ours = small(kind=kind, learning_starts=40, **plain, **shared).learn(40)
     policy, space = POLICY_SPACES[kind]
     theirs = DQN(policy, Noise(space), buffer_size=1, policy_kwargs=deepcopy(ours.policy_kwargs), device="cpu", **shared)
     theirs.set_logger(Logger(None, []))
@@ -104,11 +107,31 @@ def test_cached_values_equal_recomputed_ones():
 
 
 def test_reading_bytes_equals_sb3s_preprocessing():
-    network = small(kind="cnn", head="adam").q_net
+    network = small(kind="cnn", head="adam", policy_kwargs={"net_arch": []}).q_net
     frames = th.randint(0, 256, (5, *IMAGE.shape), dtype=th.uint8)
     plain = network.q_net(network.features_extractor(frames / 255))
     th.testing.assert_close(network(frames), plain, rtol=0, atol=1e-6)
     th.testing.assert_close(network(frames.float()), plain, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("key", [None, "image"])
+def test_the_background_is_the_static_scene_and_is_subtracted(key):
+    scene, rng = np.arange(np.prod(IMAGE.shape)).reshape(IMAGE.shape).astype(np.uint8), np.random.default_rng(0)
+
+    def with_a_moving_line(_):
+        image = scene.copy()
+        image[:, rng.integers(38)] = 255
+        return image if key is None else {key: image}
+
+    env = gym.wrappers.TransformObservation(Noise(), with_a_moving_line, IMAGE if key is None else spaces.Dict({key: IMAGE}))
+    model = small(kind="dict" if key else "cnn", env=env, policy_kwargs={"subtract_background": True}).learn(20)
+    for network in (model.q_net_target, model.q_net):
+        extractor = network.features_extractor.extractors[key] if key else network.features_extractor
+        np.testing.assert_array_equal(extractor.background[0], scene)
+    frames = th.randint(0, 256, (5, *IMAGE.shape), dtype=th.uint8)
+    plain = extractor.linear(extractor.cnn((frames.float() - th.from_numpy(scene)) / 255))
+    th.testing.assert_close(extractor.read_bytes(frames), plain, rtol=0, atol=1e-5)
+    th.testing.assert_close(extractor(frames / 255), plain, rtol=0, atol=1e-5)
 
 
 def test_bfloat16_stays_within_two_percent_and_out_of_the_head():
@@ -117,7 +140,7 @@ def test_bfloat16_stays_within_two_percent_and_out_of_the_head():
     fast, plain = (model.q_net.features(frames, bfloat16) for bfloat16 in (True, False))
     assert fast.dtype == th.float32
     assert 0 < (fast - plain).norm() / plain.norm() < 0.02
-    assert {tensor.dtype for tensor in tensors(model).values()} == {th.float32, th.float64, th.int64}
+    assert {tensor.dtype for tensor in tensors(model).values()} == {th.float32, th.float64, th.int64, th.uint8}
 
 
 def test_fused_adam_equals_torchs():

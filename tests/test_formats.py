@@ -8,6 +8,7 @@ import pytest
 
 from sb3_mrlsq import MRLSDQN
 from sb3_mrlsq.common.networks.policies import MlpPolicy
+from sb3_mrlsq.common.settings.recipes import RECIPES
 from sb3_mrlsq.common.storage.archive import FORMAT_VERSION
 from sb3_mrlsq.experiments.curve import read_curve
 from tests.formats.write import MODELS, checkpoint_env, describe, image_model, q_values, replay_sums
@@ -61,3 +62,10 @@ def test_a_curve_opens():
     assert (curve.settings.env, curve.seed, len(curve.returns.values)) == ("CartPole-v0", 100, 100)
     # CartPole pays 1 for each step.
     assert curve.returns.steps[-1] == sum(curve.returns.values)
+
+
+def test_a_new_default_network_does_not_reach_a_saved_model(tmp_path, monkeypatch):
+    model = MRLSDQN("RbfPolicy", "CartPole-v1")
+    model.save(tmp_path / "model")
+    monkeypatch.setitem(RECIPES, "linear", RECIPES["linear"]._replace(policy_kwargs={"dueling": True}))
+    assert q_values(MRLSDQN.load(tmp_path / "model").policy) == q_values(model.policy)

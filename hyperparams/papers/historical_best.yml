@@ -7,6 +7,7 @@ atari:
   learning_rate: 0.0001  # not given
   loss: mse
   policy: CnnPolicy
+  policy_kwargs: dict(net_arch=[])  # the plain Nature CNN
   # Not given: from here to the end of the entry. These are rl-zoo3's values for DQN.
   vec_env_wrapper: sb3_mrlsq.integrations.atari.native_atari
   n_timesteps: 10000000
@@ -21,3 +22,4 @@ atari:
   exploration_final_eps: 0.01
   max_grad_norm: 10
   n_steps: 1
+  prioritized_replay: false

@@ -20,6 +20,7 @@ from sb3_mrlsq.common.learning.refit import refit_head_
 from sb3_mrlsq.common.learning.update import Updater
 from sb3_mrlsq.common.learning.value_check import compare_values
 from sb3_mrlsq.common.maths.temporal_difference import bootstrap_targets
+from sb3_mrlsq.common.networks.images import fit_backgrounds_
 from sb3_mrlsq.common.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RbfPolicy
 from sb3_mrlsq.common.networks.q_network import SplitQNetwork
 from sb3_mrlsq.common.observations import map_parts
@@ -34,6 +35,7 @@ from sb3_mrlsq.common.settings.validation import check_settings, check_spaces, c
 # Several updates' transitions are sampled, and their targets computed, at once: as many as stay in the CPU's cache.
 MOST_ROWS_AT_ONCE = {"linear": 512, "vector": 1024, "small_image": 256, "image": 64}
 STEPS_PER_VALUE_CHECK = 1_000
+IMAGES_PER_BACKGROUND = 255
 
 _OWN_POLICIES: dict[type, Any] = {
     sb3_policies.MlpPolicy: MlpPolicy,
@@ -129,7 +131,7 @@ class ModularDQN(PersistentDQN):
         ls_method: str | None = None,
         ls_interval: int | None = None,
         ls_regularization: float | None = None,
-        prioritized_replay: bool = False,
+        prioritized_replay: bool | None = None,
         compress_replay: bool = False,
         precision: str = "auto",
     ) -> None:
@@ -164,6 +166,8 @@ class ModularDQN(PersistentDQN):
         self.precision = precision
 
         self.replay = ReplayAccess(self)
+        # Saved, so that a later release's default network cannot change a saved model's.
+        self._network_is_chosen = False
         self._exploration_budget = 0
         self._updates_at_target_refresh = 0
         self._steps_at_refit = 0
@@ -184,8 +188,9 @@ class ModularDQN(PersistentDQN):
         check_settings(vars(self))
         fill_defaults(vars(self), recipe, self.n_envs)
         self.default_timesteps = recipe.timesteps
-        if not self.policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
+        if not self._network_is_chosen and not self.policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
             self.policy_kwargs = {**deepcopy(recipe.policy_kwargs), **self.policy_kwargs}
+        self._network_is_chosen = True
 
         self._convert_train_freq()
         self._setup_lr_schedule()
@@ -268,6 +273,10 @@ class ModularDQN(PersistentDQN):
         self._update_learning_rate(self.policy.optimizer)
         if network.has_custom_layers:
             self.policy.set_training_mode(True)
+        if self._n_updates == 0 and network.subtract_background:
+            observations = self.replay.sample(IMAGES_PER_BACKGROUND, self._rng).observations
+            for each in (network, self.policy.q_net_target):
+                fit_backgrounds_(each.features_extractor, observations)
         # Targets are frozen for this whole call. Priorities are not, and equation 44 ties a value to its batch.
         one_by_one = self.prioritized_replay or self.feature_norm == "batch"
         together = 1 if one_by_one else max(MOST_ROWS_AT_ONCE[self._recipe] // batch_size, 1)

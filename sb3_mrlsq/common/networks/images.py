@@ -23,30 +23,52 @@ def is_small_image(space: Any) -> bool:
     return min(space.shape[:2] if is_channels_last(space) else space.shape[1:]) < SMALLEST_NATURE_INPUT
 
 
+def _to_patches(frames: th.Tensor) -> th.Tensor:
+    """8-bit frames as 4 x 4 patches, channels last. Moving a patch's rows as 32-bit words is the cheapest way there."""
+    count, channels, height, width = frames.shape
+    rows, columns = height // 4, width // 4
+    words = frames[:, :, : 4 * rows, : 4 * columns].contiguous().view(th.int32)
+    # Two copies with simple strides are quicker than one with five axes.
+    words = words.view(count, channels, rows, 4 * columns).transpose(1, 2).reshape(-1, 4 * channels, columns)
+    return words.transpose(1, 2).reshape(-1).view(th.uint8).view(count, rows, columns, 16 * channels).permute(0, 3, 1, 2)
+
+
 class ByteNatureCNN(NatureCNN):
     """SB3's Nature CNN, with the same weights, that also takes 8-bit frames as they are stored."""
 
-    def read_bytes(self, frames: th.Tensor) -> th.Tensor:
-        """
-        Equal to ``self(frames / 255)``.
+    background: th.Tensor | None
 
-        The first layer's stride is 4, so it equals a 2 x 2 convolution over 4 x 4 patches. Moving a patch's rows as 32-bit
-        words is the cheapest way to the channels-last layout, which the later layers then keep.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.register_buffer("background", None)
+
+    def subtract_background_(self) -> None:
         """
-        count, channels, height, width = frames.shape
-        rows, columns = height // 4, width // 4
-        words = frames[:, :, : 4 * rows, : 4 * columns].contiguous().view(th.int32)
-        # Two copies with simple strides are quicker than one with five axes.
-        words = words.view(count, channels, rows, 4 * columns).transpose(1, 2).reshape(-1, 4 * channels, columns)
-        words = words.transpose(1, 2).reshape(-1)
-        patches = words.view(th.uint8).view(count, rows, columns, 16 * channels).permute(0, 3, 1, 2)
-        device = frames.device.type
+        Make the layers answer to what differs from a background image, which starts black.
+
+        Otherwise a static background and torch's initial biases drown small moving things, and most units die cancelling them.
+        """
+        self.background = th.zeros(1, *self._observation_space.shape, dtype=th.uint8)  # type: ignore[misc]
+        for layer in self.modules():
+            if isinstance(layer, (nn.Conv2d, nn.Linear)):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return super().forward(observations if self.background is None else observations - self.background / 255)
+
+    def read_bytes(self, frames: th.Tensor) -> th.Tensor:
+        """Equal to ``self(frames / 255)``. The first layer's stride is 4, so it is a 2 x 2 convolution over patches."""
+        channels, device = frames.shape[1], frames.device.type
         dtype = th.bfloat16 if device != "meta" and th.is_autocast_enabled(device) else th.float32
+        patches = _to_patches(frames).to(dtype)
+        if self.background is not None:
+            patches -= _to_patches(self.background).to(dtype)
 
         layers: Any = self.cnn
         first, *others = layers
         kernel = first.weight.view(-1, channels, 2, 4, 2, 4).permute(0, 1, 3, 5, 2, 4).reshape(-1, 16 * channels, 2, 2)
-        hidden = F.conv2d(patches.to(dtype), kernel / 255, first.bias)
+        hidden = F.conv2d(patches, kernel / 255, first.bias)
         for layer in others:
             hidden = layer(hidden)
         return self.linear(hidden)
@@ -119,6 +141,16 @@ def extract(extractor: nn.Module, observations: Any, space: Any, normalize_image
     if type(space) is spaces.Box and (space.dtype != np.uint8 or not normalize_images):
         return extractor(observations.float())
     return extractor(preprocess_obs(observations, space, normalize_images))
+
+
+def fit_backgrounds_(extractor: nn.Module, observations: Any) -> None:
+    """Set each background that is still black to the median of ``observations``."""
+    if type(extractor) is DictExtractor:
+        for key, part in extractor.extractors.items():
+            fit_backgrounds_(part, observations[key])
+    elif isinstance(extractor, ByteNatureCNN) and extractor.background is not None and not extractor.background.any():
+        # CUDA has no deterministic median.
+        extractor.background.copy_(observations.cpu().median(0).values)
 
 
 def _exporting() -> bool:

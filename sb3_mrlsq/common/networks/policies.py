@@ -27,6 +27,8 @@ class MlpPolicy(SavedAsArchive, DQNPolicy):
 
     :param dueling: Give the last layer a state value and advantages in place of action values
     :param layer_norm: Normalise each fully connected hidden layer before its activation
+    :param subtract_background: Give the Nature CNN each 8-bit image's difference from the median of those stored by the
+        first update
     :param rls_head: Set by the algorithm, from its ``head``
     :param feature_norm: Set by the algorithm, from its ``feature_norm``
     """
@@ -49,12 +51,14 @@ class MlpPolicy(SavedAsArchive, DQNPolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         dueling: bool = False,
         layer_norm: bool = False,
+        subtract_background: bool = False,
         rls_head: bool = False,
         feature_norm: str = "none",
     ) -> None:
         self.network_options: dict[str, Any] = {
             "dueling": dueling,
             "layer_norm": layer_norm,
+            "subtract_background": subtract_background,
             "rls_head": rls_head,
             "feature_norm": feature_norm,
         }

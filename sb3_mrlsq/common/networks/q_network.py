@@ -36,6 +36,7 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
     :param feature_norm: ``"batch"`` for the paper's equation 44, ``"running"`` to divide by a running mean, or ``"none"``
     :param dueling: Give the last layer a state value and advantages in place of action values
     :param layer_norm: Normalise each fully connected hidden layer before its activation
+    :param subtract_background: Give the Nature CNN each 8-bit image's difference from a background
     """
 
     running_scale: th.Tensor
@@ -54,6 +55,7 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
         feature_norm: str = "none",
         dueling: bool = False,
         layer_norm: bool = False,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__(
             observation_space, action_space, features_extractor, features_dim, net_arch, activation_fn, normalize_images
@@ -68,6 +70,10 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
             for module in features_extractor.modules():
                 if isinstance(module, (ByteNatureCNN, SmallImageCNN)) and len(module.linear) == 2:
                     module.linear.insert(1, nn.LayerNorm(module.features_dim))
+        self.subtract_background = subtract_background
+        for module in features_extractor.modules():
+            if subtract_background and normalize_images and isinstance(module, ByteNatureCNN):
+                module.subtract_background_()
         if rls_head or dueling:
             self.q_net[-1] = nn.Linear(self.head.in_features, n_actions + dueling, bias=not rls_head)
         if rls_head:
@@ -156,5 +162,5 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
         self.head.bias.detach().copy_(weights[:, -1])
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in ("rls_head", "feature_norm", "dueling", "layer_norm")}
-        return {**super()._get_constructor_parameters(), **options}
+        options = ("rls_head", "feature_norm", "dueling", "layer_norm", "subtract_background")
+        return {**super()._get_constructor_parameters(), **{name: getattr(self, name) for name in options}}

@@ -112,13 +112,16 @@ RECIPES = {
         dict(
             _DEEP,
             learning_rate=1e-4,
-            learning_starts=10_000,
+            learning_starts=5_000,
+            n_steps=5,
             target_update_interval=1_000,
-            exploration_steps=50_000,
+            prioritized_replay=True,
+            exploration_steps=25_000,
             exploration_final_eps=0.01,
         ),
         # Over a batch of 512-wide features, equation 44's mean is steady, and its gradient keeps the trunk's scale in place.
         {**_FULL_RLS, "feature_norm": "batch"},
+        {"subtract_background": True, "layer_norm": True, "dueling": True},
     ),
 }
 
@@ -147,7 +150,9 @@ def default_pace(recipe: Recipe, n_envs: int) -> tuple[int, int]:
 
 def fill_defaults(settings: dict[str, Any], recipe: Recipe, n_envs: int) -> None:
     """Replace each ``None`` among ``settings`` that the chosen head uses."""
-    defaults = {**recipe.arguments, "feature_norm": "none", "train_freq": 4, "gradient_steps": 1}
+    defaults = {"prioritized_replay": False, "feature_norm": "none", "train_freq": 4, "gradient_steps": 1, **recipe.arguments}
+    if settings["replay_buffer_class"] is not None:
+        defaults["prioritized_replay"] = False
     if settings["exploration_fraction"] is not None:
         del defaults["exploration_steps"]
     if settings["train_freq"] is None and settings["gradient_steps"] is None:
