@@ -41,6 +41,7 @@ _ATARI_OURS = {
     # One refit a round. In the middle round it reads 4 transitions for each step; by default it reads 2.
     "LSDQN": ("LSDQN", {"ls_interval": 600}),
     **_ours("MRLSDQN", precision="float32"),
+    "MRLSDQN, its default network and replay": ("MRLSDQN", {"policy_kwargs": None, "prioritized_replay": None}),
 }
 
 CASES = {
@@ -109,11 +110,11 @@ def make_model(case: Case, contender: str, device: str) -> Any:
     from sb3_mrlsq.common.networks.rbf import RbfExtractor
 
     settings = {**case.settings, **NEARLY_GREEDY}
-    settings.update(policy_kwargs=dict(case.policy_kwargs), learning_rate=1e-4, seed=0, device=device)
+    settings.update(policy_kwargs={"net_arch": [], **case.policy_kwargs}, learning_rate=1e-4, seed=0, device=device)
     env, policy = make_env(case, contender in case.ours), case.policy
     if contender in case.ours:
         name, arguments = case.ours[contender]
-        return getattr(sb3_mrlsq, name)(policy, env, **settings, **arguments)
+        return getattr(sb3_mrlsq, name)(policy, env, **{**settings, "prioritized_replay": False, **arguments})
     if policy == "RbfPolicy" or "MinAtar" in case.env:
         extractor = RbfExtractor if policy == "RbfPolicy" else SmallImageCNN
         policy, settings["policy_kwargs"] = "MlpPolicy", {"features_extractor_class": extractor, "net_arch": []}

@@ -1,4 +1,4 @@
-"""Steps a second through ``sb3-mrlsq train``, ours against the zoo's DQN at equal settings, taking turns."""
+"""Steps a second through ``sb3-mrlsq train``, ours against the zoo's DQN on the same schedule, taking turns."""
 
 import argparse
 import statistics

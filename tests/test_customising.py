@@ -65,7 +65,8 @@ class ChannelsLast(BaseFeaturesExtractor):
 def test_fused_adam_follows_a_channels_last_layer(tmp_path):
     def make(**optimizer_kwargs):
         network = {"features_extractor_class": ChannelsLast, "features_extractor_kwargs": {}}
-        return small(kind="cnn", policy_kwargs={**network, "optimizer_kwargs": {"eps": 1e-4, **optimizer_kwargs}})
+        network["optimizer_kwargs"] = {"eps": 1e-4, **optimizer_kwargs}
+        return small(kind="cnn", prioritized_replay=False, policy_kwargs=network)
 
     make().learn(24).save_checkpoint(tmp_path / "run")
     fused = MRLSDQN.load_checkpoint(tmp_path / "run", Noise(IMAGE)).learn(16, reset_num_timesteps=False)

@@ -33,7 +33,7 @@ def rows_of(value, rows):
 def test_with_every_addition_off_updates_equal_sb3s(kind, tau):
     shared = {"learning_rate": 1e-3, "max_grad_norm": 0.5, "tau": tau, "target_update_interval": 1}
     plain = {"head": "adam", "loss": "huber", "n_steps": 1, "precision": "float32", "policy_kwargs": {"net_arch": [16]}}
-    ours = small(kind=kind, learning_starts=40, **plain, **shared).learn(40)
+    ours = small(kind=kind, learning_starts=40, prioritized_replay=False, **plain, **shared).learn(40)
     policy, space = POLICY_SPACES[kind]
     theirs = DQN(policy, Noise(space), buffer_size=1, policy_kwargs=deepcopy(ours.policy_kwargs), device="cpu", **shared)
     theirs.set_logger(Logger(None, []))
