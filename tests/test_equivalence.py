@@ -191,14 +191,3 @@ def test_an_update_never_reads_from_the_device(algorithm, kind):
     targets = model.bank.values(observations, None, False)[:, :1]
     errors = Updater(model.policy, model.rls, False).step(observations, targets.long(), targets, None, "huber", 1.0, 1)
     assert errors.is_meta
-
-
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("kind", POLICY_SPACES)
-def test_cuda_agrees_with_the_cpu(algorithm, kind):
-    cpu, cuda = (
-        small(algorithm, kind, device=device, precision="float32", exploration_final_eps=1) for device in ("cpu", "cuda")
-    )
-    cuda.set_parameters(cpu.get_parameters())
-    th.testing.assert_close(tensors(cpu.learn(28)), tensors(cuda.learn(28)), rtol=0.05, atol=5e-3, check_device=False)

@@ -312,9 +312,8 @@ class ModularDQN(PersistentDQN):
     def _targets(self, batch: Batch, next_values: th.Tensor, rows: slice | None = None) -> th.Tensor:
         choosing = None
         if self.double_q:
-            network = self.policy.q_net
             with th.no_grad():
-                choosing = network.values(network.features(_select(batch.next_observations, rows), self._updater.bfloat16))
+                choosing = self.policy.q_net.frozen_values(_select(batch.next_observations, rows), self._updater.bfloat16)
         return bootstrap_targets(
             _select(batch.rewards, rows), _select(batch.discounts, rows), _select(next_values, rows), choosing
         )

@@ -101,13 +101,13 @@ class TargetBank(nn.Module):
     def _evaluate(self, place: int, observations: Any, slots: np.ndarray | None, bfloat16: bool) -> th.Tensor:
         network = self._networks[place]
         if self.cache is None or slots is None:
-            return network.values(network.features(observations, bfloat16))
+            return network.frozen_values(observations, bfloat16)
         known = self.cache[place]
         missing = np.flatnonzero(np.isnan(known[slots, 0]))
         if len(missing):
             rows = th.from_numpy(missing)
             unseen = map_parts(lambda part: part.index_select(0, rows), observations)
-            known[slots[missing]] = network.values(network.features(unseen, bfloat16)).numpy()
+            known[slots[missing]] = network.frozen_values(unseen, bfloat16).numpy()
         return th.from_numpy(known[slots])
 
     def _highest(self, places: Iterable[int], *inputs: Any) -> th.Tensor | None:

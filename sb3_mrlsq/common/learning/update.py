@@ -1,6 +1,7 @@
 """One gradient step, for every kind of head."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -33,7 +34,7 @@ class Updater:
         self._parameters = list(self.network.parameters())
         self._chosen_for: list[Any] = []
         self.on_host = self.head.device.type == "cpu"
-        self._all_finite = th.ones((), dtype=th.bool, device=self.head.device)
+        self._largest_norm = th.zeros((), device=self.head.device)
         self._loss: th.Tensor | float | None = None
         self._gain: th.Tensor | None = None
         self.figures: dict[str, float] = {}
@@ -69,23 +70,19 @@ class Updater:
         self._choose_parameters()
         for parameter in self.differentiated:
             parameter.grad = None
-        features = network.features(observations, self.bfloat16)
-        values = network.values(features)
-        # Only the network is differentiated. For a small one, autograd's bookkeeping of the rest would outweigh the sums.
+        batch = (observations, actions, targets, weights)
+        if self.on_host:
+            errors, features, norm, *gradients = self._differentiate(loss, *batch)
+            self._clip(gradients, norm.item(), max_norm, update)
+        else:
+            name = ("update", loss, max_norm, self.bfloat16, *map(id, self.differentiated))
+            compute = partial(self._differentiate_and_clip, loss, max_norm)
+            errors, features, self._largest_norm, *gradients = network.cuda_graphs.run(
+                network, name, compute, *batch, self._largest_norm
+            )
+            if update % UPDATES_PER_DEVICE_CHECK == 0:
+                self.raise_if_diverged(update)
         with th.inference_mode():
-            errors = values.gather(1, actions).sub_(targets)
-            slopes = loss_slope(errors, loss) * (1 / len(errors) if weights is None else weights / len(errors))
-            value_gradient = th.zeros_like(values).scatter_(1, actions, slopes)
-            gradients = list(th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True))
-
-            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
-            if loss == "huber":
-                # Its slope stays finite when an error does not, and zero times infinity is NaN.
-                norm.add_(errors.sum(), alpha=0)
-            if self.on_host:
-                self._clip(gradients, norm.item(), max_norm, update)
-            else:
-                features = self._clip_without_waiting(gradients, features, norm, max_norm, update)
             for parameter, gradient in zip(self.differentiated, gradients, strict=True):
                 parameter.grad = gradient
             if self.rule is not None and self._steps_head:
@@ -98,26 +95,50 @@ class Updater:
             self._loss = mean_loss(errors, loss)
         return errors
 
+    def _differentiate(
+        self, loss: str, observations: Any, actions: th.Tensor, targets: th.Tensor, weights: th.Tensor | None
+    ) -> list[th.Tensor]:
+        """The errors, the features, the gradient's norm and then each gradient."""
+        features = self.network.features(observations, self.bfloat16)
+        values = self.network.values(features)
+        # Only the network is differentiated. For a small one, autograd's bookkeeping of the rest would outweigh the sums.
+        with th.inference_mode():
+            errors = values.gather(1, actions).sub_(targets)
+            slopes = loss_slope(errors, loss) * (1 / len(errors) if weights is None else weights / len(errors))
+            value_gradient = th.zeros_like(values).scatter_(1, actions, slopes)
+            gradients = th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True)
+            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
+            if loss == "huber":
+                # Its slope stays finite when an error does not, and zero times infinity is NaN.
+                norm.add_(errors.sum(), alpha=0)
+        return [errors, features, norm, *gradients]
+
     def _clip(self, gradients: list[th.Tensor], norm: float, max_norm: float, update: int) -> None:
         if not math.isfinite(norm):
             raise _diverged(update)
         if norm > max_norm:
-            th._foreach_mul_(gradients, max_norm / (norm + 1e-6))
+            with th.inference_mode():
+                th._foreach_mul_(gradients, max_norm / (norm + 1e-6))
 
-    def _clip_without_waiting(
-        self, gradients: list[th.Tensor], features: th.Tensor, norm: th.Tensor, max_norm: float, update: int
-    ) -> th.Tensor:
-        """Clip on the device. From the first bad batch on, gradients are zero and features harmless, until that is seen."""
-        self._all_finite &= norm.isfinite()
-        th._foreach_mul_(gradients, th.where(self._all_finite, (max_norm / (norm + 1e-6)).clamp(max=1), 0))
-        for gradient in gradients:
-            gradient.nan_to_num_(0, 0, 0)
-        if update % UPDATES_PER_DEVICE_CHECK == 0:
-            self.raise_if_diverged(update)
-        return th.where(self._all_finite, features, 1)
+    def _differentiate_and_clip(self, loss: str, max_norm: float, *inputs: Any) -> list[th.Tensor]:
+        """
+        Clip without waiting for the device. The last input is the largest norm so far, and the norm returned is its successor.
+
+        From the first bad batch on, gradients are zero and features harmless, until that is seen.
+        """
+        errors, features, norm, *gradients = self._differentiate(loss, *inputs[:-1])
+        with th.inference_mode():
+            largest_norm = th.maximum(inputs[-1], norm)
+            finite = largest_norm < math.inf
+            th._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1).mul_(finite))
+            # Laid out as its parameter, each can go straight to the fused optimiser.
+            cleaned = [th.empty_like(parameter) for parameter in self.differentiated]
+            for gradient, out in zip(gradients, cleaned, strict=True):
+                th.nan_to_num(gradient, 0, 0, 0, out=out)
+            return [errors, th.where(finite, features, 1), largest_norm, *cleaned]
 
     def raise_if_diverged(self, update: int) -> None:
-        if not self._all_finite:
+        if not self._largest_norm.isfinite():
             raise _diverged(update)
 
     def _optimize(self, gradients: list[th.Tensor]) -> None:

@@ -10,6 +10,7 @@ from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
 from sb3_mrlsq.common.maths.rls import normalize_by_batch_mean
+from sb3_mrlsq.common.networks.cuda_graphs import CudaGraphs
 from sb3_mrlsq.common.networks.images import ByteNatureCNN, DictExtractor, SmallImageCNN, extract
 from sb3_mrlsq.common.networks.rbf import RbfExtractor
 from sb3_mrlsq.common.storage.modules import SavedAsArchive
@@ -90,6 +91,7 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
                 "activation such as ReLU. Use feature_norm='running' or 'none'."
             )
         self.has_custom_layers = any(type(module) not in _SAME_IN_BOTH_MODES for module in list(self.modules())[1:])
+        self.cuda_graphs = CudaGraphs(frozenset((SplitQNetwork, *_SAME_IN_BOTH_MODES)))
 
     @property
     def head(self) -> nn.Linear:
@@ -138,8 +140,12 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         return self.values(self.features(obs))
 
+    def frozen_values(self, obs: PyTorchObs, bfloat16: bool) -> th.Tensor:
+        """Action values for a target. Call this with gradients off."""
+        return self.cuda_graphs.run(self, ("value", bfloat16), lambda obs: [self.values(self.features(obs, bfloat16))], obs)[0]
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        actions = self(observation).argmax(dim=1)
+        (actions,) = self.cuda_graphs.run(self, "act", lambda obs: [self(obs).argmax(dim=1)], observation)
         return actions + self.first_action if self.first_action else actions
 
     def track_scale_(self, features: th.Tensor, update: int) -> None:
