@@ -49,6 +49,7 @@ class PersistentDQN(RolloutDQN):
 
     bank: TargetBank
     replay: ReplayAccess
+    compress_replay: bool
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["replay", "bank", "rls", "lr_schedule", "default_timesteps", "_rng", "_recipe", "_updater", "_own_schedule"]
