@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from itertools import permutations
 from pathlib import Path
 
 import ale_py
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import torch as th
 from minatar.gym import BaseEnv
+from rl_zoo3.gym_patches import PatchedTimeLimit
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
@@ -87,6 +89,17 @@ def test_an_environment_that_cannot_be_captured_is_cut_cleanly(tmp_path):
     buffer = resumed.learn(8, reset_num_timesteps=False).replay_buffer
     assert buffer.episode_ends[:32, 0].nonzero()[0].tolist() == [23, 31]
     assert not np.array_equal(buffer.observations[24], buffer.observations[0])
+
+
+@pytest.mark.filterwarnings("error:.*cannot be restored")
+def test_importing_the_zoo_between_saving_and_resuming_changes_nothing(tmp_path):
+    def limited_by(time_limit):
+        return time_limit(gym.make("CartPole-v1").unwrapped, 15)
+
+    path = tmp_path / "run"
+    for before, after in permutations([PatchedTimeLimit, PatchedTimeLimit.__base__]):
+        unbroken = small(env=limited_by(before)).learn(60, AtStep(23, lambda model: model.save_checkpoint(path)))
+        assert_same(unbroken, MRLSDQN.load_checkpoint(path, limited_by(after)).learn(reset_num_timesteps=False))
 
 
 def test_a_different_environment_is_not_taken_for_the_same(tmp_path):

@@ -38,7 +38,9 @@ def _chain(env: Any) -> list[Any]:
 
 def _identity(layers: list[Any]) -> list[str]:
     spec = vars(layers[-1]).get("spec") if layers else None
-    return [type(layer).__name__ for layer in layers] + ([spec.id] if spec else [])
+    # Importing rl-zoo3 swaps Gymnasium's time limit for a subclass with the same state.
+    names = [type(layer).__name__.replace("PatchedTimeLimit", "TimeLimit") for layer in layers]
+    return names + ([spec.id] if spec else [])
 
 
 def _is_state(layer: Any, name: str, value: Any) -> bool:
