@@ -1,5 +1,5 @@
 # Each target first installs what it needs into $(VENV), so all of them work from a fresh clone.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
@@ -38,6 +38,8 @@ $(VENV)/.installed: setup.cfg setup.py constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
+# Box2D has no wheel for this Python, and an isolated build cannot run the environment's SWIG.
 $(VENV)/.installed-dev: setup.cfg setup.py constraints.txt | $(BIN)/python
 	$(INSTALL) ".[tests,lint,docs]"
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --constraint constraints.txt --no-build-isolation box2d-py
 	touch $@ $(VENV)/.installed

@@ -5,7 +5,7 @@ import random
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -21,8 +21,6 @@ from sb3_mrlsq.common.rollouts import RolloutDQN
 from sb3_mrlsq.common.settings.recipes import RECIPES, choose_recipe, default_pace
 from sb3_mrlsq.common.storage.archive import FileLike, Reader, open_archive, write_archive
 from sb3_mrlsq.common.storage.normalization import normalization_state, restore_normalization
-
-SelfPersistentDQN = TypeVar("SelfPersistentDQN", bound="PersistentDQN")
 
 _HOLDS_A_MODEL = ("model", "checkpoint")
 # These decide which weights there are.
@@ -80,7 +78,7 @@ class PersistentDQN(RolloutDQN):
 
     @classmethod
     def load(
-        cls: type[SelfPersistentDQN],
+        cls,
         path: FileLike,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
@@ -89,7 +87,7 @@ class PersistentDQN(RolloutDQN):
         force_reset: bool = True,
         allow_pickle: bool = True,
         **kwargs: Any,
-    ) -> SelfPersistentDQN:
+    ) -> Self:
         """
         Load a model, from a model file or from a checkpoint. The arguments are SB3's.
 
@@ -105,13 +103,13 @@ class PersistentDQN(RolloutDQN):
 
     @classmethod
     def _from_file(
-        cls: type[SelfPersistentDQN],
+        cls,
         reader: Reader,
         env: Any,
         device: th.device | str,
         custom_objects: dict[str, Any] | None,
         changes: dict[str, Any],
-    ) -> SelfPersistentDQN:
+    ) -> Self:
         if (algorithm := reader.read("algorithm")) != cls._algorithm_name():
             raise ValueError(f"{reader.name} holds a model of {algorithm}: load it with that class, not {cls.__name__}.")
         attributes = cls._changed_attributes(reader, custom_objects or {}, changes)
@@ -231,13 +229,13 @@ class PersistentDQN(RolloutDQN):
 
     @classmethod
     def load_checkpoint(
-        cls: type[SelfPersistentDQN],
+        cls,
         path: FileLike,
         env: GymEnv | str,
         device: th.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
         **kwargs: Any,
-    ) -> SelfPersistentDQN:
+    ) -> Self:
         """
         Load a run; ``learn(reset_num_timesteps=False)`` then finishes it. Environments are unpickled: load only your own.
 

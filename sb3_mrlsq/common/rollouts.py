@@ -1,7 +1,7 @@
 """The outer loop: acting and storing, in a form that can stop at any callback and go on exactly."""
 
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from stable_baselines3 import DQN
@@ -16,8 +16,6 @@ from sb3_mrlsq.common.environments.guards import RAW_TERMINAL, BadStepError, gua
 from sb3_mrlsq.common.environments.scores import finished_games
 from sb3_mrlsq.common.observations import map_parts
 from sb3_mrlsq.common.settings.validation import as_count, check_wrapper_order
-
-SelfRolloutDQN = TypeVar("SelfRolloutDQN", bound="RolloutDQN")
 
 
 class RolloutDQN(DQN):
@@ -56,14 +54,14 @@ class RolloutDQN(DQN):
         raise NotImplementedError
 
     def learn(
-        self: SelfRolloutDQN,
+        self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfRolloutDQN:
+    ) -> Self:
         """
         Train. The arguments are SB3's.
 

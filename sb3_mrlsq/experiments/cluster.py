@@ -6,15 +6,13 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
-from sb3_mrlsq.experiments.processes import Input, Output
-
 # Ray repeats a call only when its worker or node is lost, not when it raises.
 RETRIES = 3
 
 
-def map_on_ray(
+def map_on_ray[Input, Output](
     function: Callable[[Input], Output], inputs: Sequence[Input], workers: int, address: str, cpus: int, gpus: float
-) -> Generator[tuple[Input, Output | BaseException], None, None]:
+) -> Generator[tuple[Input, Output | BaseException]]:
     """Yield each input with its output or its error, as the calls finish. Closing the generator cancels the rest."""
     try:
         import ray

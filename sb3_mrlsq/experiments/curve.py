@@ -29,7 +29,7 @@ class Series(Record):
     values: list[float]
 
     @classmethod
-    def from_points(cls, points: Sequence[tuple[int, float, float]]) -> "Series":
+    def from_points(cls, points: Sequence[tuple[int, float, float]]) -> Series:
         """:param points: (step, seconds, value), in order."""
         steps, seconds, values = np.reshape(points, (-1, 3)).T
         return cls(
@@ -59,7 +59,7 @@ class Settings(Record):
     log: list[str] = []
     gym_packages: list[str] = []
 
-    def changes_to(self, other: "Settings") -> list[str]:
+    def changes_to(self, other: Settings) -> list[str]:
         """Each difference, as "key: ours -> theirs"."""
         old, new = (settings.model_dump(exclude={"hyperparams"}) | settings.hyperparams for settings in (self, other))
         values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}

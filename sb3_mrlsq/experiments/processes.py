@@ -9,15 +9,11 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
-from typing import TypeVar
-
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 
 
-def map_in_processes(
+def map_in_processes[Input, Output](
     function: Callable[[Input], Output], inputs: Sequence[Input], workers: int
-) -> Generator[tuple[Input, Output | BaseException], None, None]:
+) -> Generator[tuple[Input, Output | BaseException]]:
     """Yield each input with its output or its error, as the calls finish. Closing the generator ends the workers."""
     context = multiprocessing.get_context("spawn")
     lifeline, held_end = context.Pipe(duplex=False)

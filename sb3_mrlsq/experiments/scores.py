@@ -29,7 +29,7 @@ class Trace:
     settled: int
 
     @classmethod
-    def smooth(cls, series: Series, curve: Curve, window: int) -> "Trace":
+    def smooth(cls, series: Series, curve: Curve, window: int) -> Trace:
         """Average each value of one of the curve's series with those before it, ``window`` in all."""
         values = pd.Series(series.values).rolling(window, min_periods=1).mean().to_numpy()
         episodes = len(curve.returns.values)

@@ -124,7 +124,7 @@ class Study(Task):
         return seeds
 
     @model_validator(mode="after")
-    def _check_names(self) -> "Study":
+    def _check_names(self) -> Study:
         self.baseline = self.baseline or next(iter(self.arms))
         self.comparisons = self.comparisons or [(arm, self.baseline) for arm in self.arms if arm != self.baseline]
         require_known("arm", [self.baseline, *(arm for pair in self.comparisons for arm in pair)], self.arms)

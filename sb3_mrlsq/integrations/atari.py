@@ -33,7 +33,7 @@ def make_atari_vec_env(
     monitor_dir: str | os.PathLike | None = None,
     render_mode: str | None = None,
     **settings: Any,
-) -> "AtariVecEnv":
+) -> AtariVecEnv:
     """
     Build preprocessed Atari games: four frames a step, as stacks of four 84x84 grey images.
 
@@ -54,7 +54,7 @@ def make_atari_vec_env(
     return env
 
 
-def native_atari(venv: VecEnv, **settings: Any) -> "AtariVecEnv":
+def native_atari(venv: VecEnv, **settings: Any) -> AtariVecEnv:
     """
     Replace unwrapped Atari games with native ones that keep their seeds, arguments and monitor files.
 

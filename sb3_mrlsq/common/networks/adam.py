@@ -41,7 +41,7 @@ class FusedAdam(th.optim.Adam):
         th._foreach_add_(steps, 1)
         th._fused_adam_(
             parameters,
-            list(map(_laid_out_as, parameters, gradients)),
+            list(map(_laid_out_as, parameters, gradients, strict=True)),
             means,
             squares,
             [],

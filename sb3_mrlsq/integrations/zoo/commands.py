@@ -175,7 +175,7 @@ class StoreSettings(StoreDict):
             try:
                 super().__call__(parser, namespace, [pair])
                 value = getattr(namespace, self.dest)[key]
-            except (NameError, SyntaxError, AttributeError, ArithmeticError):
+            except NameError, SyntaxError, AttributeError, ArithmeticError:
                 value = parse_yaml(text)
             # Words such as max and random evaluate to Python's own objects.
             settings[key] = text if text.isidentifier() and (callable(value) or hasattr(value, "__spec__")) else value

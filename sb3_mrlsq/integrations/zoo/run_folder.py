@@ -41,7 +41,7 @@ class RunFolder:
     env_name: str
 
     @classmethod
-    def at(cls, path: Path) -> "RunFolder | None":
+    def at(cls, path: Path) -> RunFolder | None:
         """Return the run in ``path``, if one got as far as recording its settings."""
         return next((cls(path, file.parent.name) for file in path.glob("*/args.yml")), None)
 
