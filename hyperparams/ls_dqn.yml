@@ -30,6 +30,9 @@ MountainCar-v0:
   policy: MlpPolicy
   n_timesteps: 50000
   learning_rate: lin_1e-3
+  # The car explores only while values are still falling, which leaves unvisited states looking better. These prolong that.
+  n_steps: 2
+  gamma: 0.998
 
 LunarLander-v3:
   policy: MlpPolicy
