@@ -39,12 +39,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--updates", type=int, default=10_000_000)
     parser.add_argument("--forgetting", type=float, nargs="+", default=[1.0, 0.998, 0.001])
+    parser.add_argument("--covariance", choices=RLS_RULES, nargs="+", default=list(RLS_RULES))
     arguments = parser.parse_args()
     th.set_num_threads(1)
     th.manual_seed(0)
     with th.inference_mode():
         for forgetting in arguments.forgetting:
-            for covariance in RLS_RULES:
+            for covariance in arguments.covariance:
                 lowest, highest = run(covariance, forgetting, arguments.updates)
                 print(f"{covariance}, forgetting {forgetting}: eigenvalues from {lowest:.1e} to {highest:.1e}", flush=True)
 

@@ -30,6 +30,11 @@ def serve(connection: Connection, case_name: str, contender: str, device: str) -
         model.predict(observations, deterministic=True)
     else:
         model.learn(256 + min(case.steps, 256))
+        if contender in case.ours:
+            # A short run would leave most of the bank empty, and an empty place costs nothing.
+            for _ in range(model.n_targets + model.n_best):
+                model.bank.refresh_target(model.num_timesteps, tau=1.0, keep_previous=True)
+                model.bank.offer(0.0, model.num_timesteps)
     connection.send(time.perf_counter() - started)
     while connection.recv():
         started, steps_before = time.perf_counter(), model.num_timesteps
