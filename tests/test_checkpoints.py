@@ -92,14 +92,10 @@ def test_an_environment_that_cannot_be_captured_is_cut_cleanly(tmp_path):
 
 
 @pytest.mark.filterwarnings("error:.*cannot be restored")
-def test_importing_the_zoo_between_saving_and_resuming_changes_nothing(tmp_path):
-    def limited_by(time_limit):
-        return time_limit(gym.make("CartPole-v1").unwrapped, 15)
-
-    path = tmp_path / "run"
-    for before, after in permutations([PatchedTimeLimit, PatchedTimeLimit.__base__]):
-        unbroken = small(env=limited_by(before)).learn(60, AtStep(23, lambda model: model.save_checkpoint(path)))
-        assert_same(unbroken, MRLSDQN.load_checkpoint(path, limited_by(after)).learn(reset_num_timesteps=False))
+@pytest.mark.parametrize("time_limits", list(permutations([PatchedTimeLimit, PatchedTimeLimit.__base__])))
+def test_importing_the_zoo_between_saving_and_resuming_changes_nothing(time_limits, tmp_path):
+    envs = (time_limit(gym.make("CartPole-v1").unwrapped, 15) for time_limit in time_limits)
+    assert_resumes(tmp_path, MRLSDQN, lambda: next(envs), (23,), 60)
 
 
 def test_a_different_environment_is_not_taken_for_the_same(tmp_path):
