@@ -16,10 +16,8 @@ CartPole-v0:
 
 CartPole-v1:
   policy: MlpPolicy
-  n_timesteps: 40000
+  n_timesteps: 25000
   learning_rate: lin_1e-3
-  n_steps: 8
-  max_grad_norm: 10
 
 Acrobot-v1:
   policy: MlpPolicy

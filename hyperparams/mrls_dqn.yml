@@ -17,8 +17,7 @@ CartPole-v0:
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 25000
-  n_steps: 8
-  max_grad_norm: 10
+  learning_rate: lin_1e-3
 
 Acrobot-v1:
   policy: MlpPolicy
