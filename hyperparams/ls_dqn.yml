@@ -34,7 +34,12 @@ MountainCar-v0:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 100000
+  n_timesteps: 50000
+  learning_rate: lin_2e-3
+  n_steps: 3
+  target_update_interval: 64
+  exploration_final_eps: 0.1
+  policy_kwargs: dict(dueling=True)
 
 MinAtar/Asterix-v1: &minatar
   policy: CnnPolicy
