@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch as th
 from gymnasium import spaces
+from minatar.gym import BaseEnv
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -241,3 +242,11 @@ def test_the_default_bank_has_both_kinds_of_network():
     model = HistoricalBestDQN("MlpPolicy", "CartPole-v1")
     assert len(model.bank.snapshots) == model.n_targets - 1 + model.n_best
     assert model.n_best > 0
+
+
+def test_small_features_stay_alive_under_an_rls_head():
+    """Without LayerNorm, about half of the 128 units survive under an Adam head."""
+    env = BaseEnv("breakout", use_minimal_action_set=True)
+    model = MRLSDQN("CnnPolicy", env, policy_kwargs={"net_arch": []}, seed=100).learn(8_000)
+    observations = model.replay_buffer.sample(512).observations
+    assert model.q_net.hidden(observations).any(0).sum() > 40

@@ -20,7 +20,9 @@ from sb3_mrlsq.common.storage.modules import SavedAsArchive
 RLS_HEAD_SCALE = 0.01
 UPDATES_PER_SCALE = 4
 SCALE_MOMENTUM = 0.04
-SMALLEST_SCALE = 1e-12
+# Dividing by a small scale magnifies each of Adam's steps below, which kills units and so shrinks the scale again.
+# A layer with LayerNorm has a size near 0.4.
+SMALLEST_SCALE = 0.25
 
 _NON_NEGATIVE = (nn.ReLU, nn.ReLU6, nn.Sigmoid, nn.Softplus)
 _SAME_IN_BOTH_MODES = (

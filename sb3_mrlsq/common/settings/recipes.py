@@ -104,6 +104,7 @@ RECIPES = {
             exploration_final_eps=0.01,
         ),
         _FULL_RLS,
+        {"layer_norm": True},
     ),
     "image": Recipe(
         1_000_000,
