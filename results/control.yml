@@ -1,9 +1,13 @@
-# The RLS head against its twin: the same recipe with Adam in the last layer. It was tuned on other seeds than these.
+# The shipped settings against rl-zoo3's tuned DQN, and against their twin: the same recipe with Adam in the last layer.
+# They were tuned on other seeds than these. The top of each range is the zoo's published score.
 envs:
   Acrobot-v1: {threshold: -100, score_range: [-500, -77]}
   MountainCar-v0: {threshold: -110, score_range: [-200, -101]}
+  LunarLander-v3: {threshold: 154, score_range: [-180, 154]}
 seeds: 105..109
 evaluation_episodes: 20
+comparisons: [[MRLSDQN, Adam twin]]
 arms:
-  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
+  zoo DQN: {algo: dqn}
   MRLSDQN: {algo: mrls_dqn}
+  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
