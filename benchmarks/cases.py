@@ -37,22 +37,23 @@ _EACH_STEP = {"batch_size": 32, "buffer_size": 10_000, "train_freq": 1, "gradien
 _ZOO_CARTPOLE = {**_EACH_STEP, "batch_size": 64, "train_freq": 256, "gradient_steps": 128, "target_update_interval": 10}
 _PONG = "PongNoFrameskip-v4"
 _ATARI_OURS = {
-    **_ours("MRLSDQN", "HistoricalBestDQN"),
+    **_MRLS,
     # One refit a round. In the middle round it reads 4 transitions for each step; by default it reads 2.
     "LSDQN": ("LSDQN", {"ls_interval": 600}),
     **_ours("MRLSDQN", precision="float32"),
     "MRLSDQN, its default network and replay": ("MRLSDQN", {"policy_kwargs": None, "prioritized_replay": None}),
 }
+# A buffer as small as a round's repeats transitions often, which flatters the cache of values. Equation 44 turns it off.
+_SNAPSHOTS = {
+    **_ours("HistoricalBestDQN"),
+    **_ours("HistoricalBestDQN", feature_norm="batch"),
+    **_ours("HistoricalBestDQN", n_targets=5, n_best=5),
+}
 
 CASES = {
     "pong": Case(_PONG, "CnnPolicy", _ATARI, 600, _ATARI_OURS, (SB3, QR_DQN)),
-    "pong, more options": Case(
-        _PONG,
-        "CnnPolicy",
-        _ATARI,
-        600,
-        {**_MRLS, **_ours("MRLSDQN", compress_replay=True), **_ours("HistoricalBestDQN", n_targets=5, n_best=5)},
-    ),
+    "pong, compressed": Case(_PONG, "CnnPolicy", _ATARI, 600, {**_MRLS, **_ours("MRLSDQN", compress_replay=True)}),
+    "pong, snapshots": Case(_PONG, "CnnPolicy", _ATARI, 600, _SNAPSHOTS),
     "pong, 4 environments": Case(_PONG, "CnnPolicy", {**_ATARI, "train_freq": 1}, 600, _MRLS, n_envs=4),
     "pong, 16 environments": Case(_PONG, "CnnPolicy", {**_ATARI, "train_freq": 1, "gradient_steps": 4}, 640, _MRLS, n_envs=16),
     "seaquest (18 actions), batch 256, width 1024": Case(
