@@ -6,8 +6,13 @@ seeds: 100..104
 steps: 25000
 evaluation_episodes: 10
 log: [value/predicted, value/realised]
-comparisons: [[historical best, one target], [historical best, maximized], [maximized, one target]]
+comparisons:
+  - [historical best, one target]
+  - [historical best, maximized]
+  - [maximized, one target]
+  - [with an age limit, one target]
 arms:
   one target: {algo: hb_dqn, hyperparams: {n_targets: 1, n_best: 0}}
   maximized: {algo: hb_dqn, hyperparams: {n_targets: 4, n_best: 0}}
-  historical best: {algo: hb_dqn, hyperparams: {n_targets: 2, n_best: 2}}
+  historical best: {algo: hb_dqn, hyperparams: {n_targets: 2, n_best: 2, max_snapshot_age: 0}}
+  with an age limit: {algo: hb_dqn}

@@ -44,6 +44,27 @@ def test_a_better_episode_replaces_the_worst_snapshot():
     assert figures == {"highest_score": -19, "lowest_score": -20, "oldest": 10, "youngest": 7, "auxiliary_share": 1}
 
 
+def test_an_old_snapshot_leaves_the_maximum_and_frees_its_place():
+    model = small(HistoricalBestDQN, n_targets=1, n_best=2)
+    set_values(model.q_net_target, [0.0] * 3)
+    for step, score, values in ((10, 9, [1.0, 0, 0]), (20, 8, [0, 2.0, 0])):
+        set_values(model.q_net, values)
+        model.bank.offer(score, step)
+    model.bank.drop_best_before(20)
+    assert bank_values(model) == [0, 2, 0]
+    set_values(model.q_net, [0, 0, 3.0])
+    model.bank.offer(-5, 30)
+    assert bank_values(model) == [0, 2, 3]
+
+
+@pytest.mark.parametrize("settings, kept", [({}, False), ({"max_snapshot_age": 0}, True)])
+def test_only_the_papers_rule_keeps_an_unbeaten_snapshot_for_good(settings, kept):
+    model = small(HistoricalBestDQN, target_update_interval=100, train_freq=100, **settings).learn(0)
+    model.bank.offer(1e9, 0)
+    assert 1e9 in model.learn(500).bank.scores
+    assert (1e9 in model.learn(100).bank.scores) == kept
+
+
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_only_episodes_that_began_after_the_first_update_are_scored(n_envs):
     model = small(HistoricalBestDQN, env=make_vec_env(Noise, n_envs), n_best=3, learning_starts=16 * n_envs).learn(60 * n_envs)

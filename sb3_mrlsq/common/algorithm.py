@@ -65,6 +65,7 @@ class ModularDQN(PersistentDQN):
     :param rls_l1: Strength of the L1 penalty on the last layer (eta)
     :param n_targets: Number of recent target networks (T)
     :param n_best: Number of snapshots kept for their episode's score (K)
+    :param max_snapshot_age: Steps after which such a snapshot is dropped, or 0 to keep it until it is beaten, as the paper does
     :param ls_method: ``"fqi"`` or ``"lspi"``
     :param ls_interval: Steps between two least-squares refits
     :param ls_regularization: How strongly a refit is pulled towards the current last layer
@@ -128,6 +129,7 @@ class ModularDQN(PersistentDQN):
         rls_l1: float | None = None,
         n_targets: int | None = None,
         n_best: int | None = None,
+        max_snapshot_age: int | None = None,
         ls_method: str | None = None,
         ls_interval: int | None = None,
         ls_regularization: float | None = None,
@@ -158,6 +160,7 @@ class ModularDQN(PersistentDQN):
         self.rls_l1: Any = rls_l1
         self.n_targets = self.method_defaults["n_targets"] if n_targets is None else n_targets
         self.n_best = self.method_defaults["n_best"] if n_best is None else n_best
+        self.max_snapshot_age = max_snapshot_age
         self.ls_method: Any = ls_method
         self.ls_interval: Any = ls_interval
         self.ls_regularization: Any = ls_regularization
@@ -266,6 +269,8 @@ class ModularDQN(PersistentDQN):
             # With no update since the last refresh, keeping the previous target would fill the bank with copies.
             self.bank.refresh_target(self._clock, self.tau, keep_previous=self._n_updates > self._updates_at_target_refresh)
             self._updates_at_target_refresh = self._n_updates
+            if self.max_snapshot_age:
+                self.bank.drop_best_before(self._clock - self.max_snapshot_age)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:

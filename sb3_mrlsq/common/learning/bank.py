@@ -98,6 +98,12 @@ class TargetBank(nn.Module):
             self.scores[lowest] = score
             self.taken_at[self.n_targets + lowest] = step
 
+    def drop_best_before(self, step: int) -> None:
+        """Empty the places of older best snapshots. Where values must fall, an early one would hold the maximum up for good."""
+        for place in [place for place in self._filled if place >= self.n_targets and self.taken_at[place] < step]:
+            self.taken_at[place], self.scores[place - self.n_targets] = EMPTY, -math.inf
+            self._filled.remove(place)
+
     def _evaluate(self, place: int, observations: Any, slots: np.ndarray | None, bfloat16: bool) -> th.Tensor:
         network = self._networks[place]
         if self.cache is None or slots is None:

@@ -129,6 +129,8 @@ RECIPES = {
 # Levine et al. refit every 50 target updates.
 TARGET_UPDATES_PER_REFIT = 50
 SHORTEST_REFIT_INTERVAL = 1_000
+TARGET_UPDATES_PER_SNAPSHOT = 4
+SHORTEST_SNAPSHOT_LIFE = 500
 
 
 def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
@@ -163,8 +165,10 @@ def fill_defaults(settings: dict[str, Any], recipe: Recipe, n_envs: int) -> None
         defaults["n_steps"] = 1
     if settings["head"] == "rls":
         defaults.update(recipe.rls)
+    target_interval = settings["target_update_interval"] or defaults["target_update_interval"]
+    if settings["n_best"]:
+        defaults["max_snapshot_age"] = max(TARGET_UPDATES_PER_SNAPSHOT * target_interval, SHORTEST_SNAPSHOT_LIFE)
     if settings["head"] == "ls":
-        target_interval = settings["target_update_interval"] or defaults["target_update_interval"]
         interval = max(TARGET_UPDATES_PER_REFIT * target_interval, SHORTEST_REFIT_INTERVAL)
         defaults.update(ls_method="fqi", ls_regularization=1.0, ls_interval=interval)
     settings.update({name: value for name, value in defaults.items() if settings[name] is None})

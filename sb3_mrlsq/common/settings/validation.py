@@ -22,6 +22,7 @@ _COUNTS = {
     "exploration_steps": (0, math.inf),
     "n_targets": (1, 1_000),
     "n_best": (0, 1_000),
+    "max_snapshot_age": (0, math.inf),
     "ls_interval": (1, math.inf),
     "seed": (0, 2**32 - 1),
 }
