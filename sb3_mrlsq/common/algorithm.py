@@ -65,7 +65,7 @@ class ModularDQN(PersistentDQN):
     :param rls_l1: Strength of the L1 penalty on the last layer (eta)
     :param n_targets: Number of recent target networks (T)
     :param n_best: Number of snapshots kept for their episode's score (K)
-    :param max_snapshot_age: Steps after which such a snapshot is dropped, or 0 to keep it until it is beaten, as the paper does
+    :param max_snapshot_age: Steps after which such a snapshot is dropped; 0 keeps it until it is beaten, as in the paper
     :param ls_method: ``"fqi"`` or ``"lspi"``
     :param ls_interval: Steps between two least-squares refits
     :param ls_regularization: How strongly a refit is pulled towards the current last layer

@@ -99,7 +99,7 @@ class TargetBank(nn.Module):
             self.taken_at[self.n_targets + lowest] = step
 
     def drop_best_before(self, step: int) -> None:
-        """Empty the places of older best snapshots. Where values must fall, an early one would hold the maximum up for good."""
+        """Empty older best snapshots' places. Where values must fall, an early one would hold the maximum up for good."""
         for place in [place for place in self._filled if place >= self.n_targets and self.taken_at[place] < step]:
             self.taken_at[place], self.scores[place - self.n_targets] = EMPTY, -math.inf
             self._filled.remove(place)
