@@ -1,7 +1,7 @@
 # Figures 2b to 2d of the MRLS-Q paper: the buffer's size, alpha and k, each changed from the paper's setting.
 envs:
   CartPole-v0: {episodes: 50, threshold: 195, window: 20, score_range: [22, 200]}
-seeds: 100..104
+seeds: 100..119
 arms:
   paper: &paper {algo: mrls_dqn, config: papers/mrls_q.yml}
   buffer 500: {<<: *paper, hyperparams: {buffer_size: 500}}
