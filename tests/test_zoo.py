@@ -17,6 +17,7 @@ from moviepy import VideoFileClip
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import load_results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary.writer import event_file_writer
 
 from sb3_mrlsq import MRLSDQN
 from sb3_mrlsq.cli import main
@@ -195,7 +196,9 @@ def test_a_resumed_run_equals_an_unbroken_one(accident, monkeypatch):
         assert "is unfinished" in fails("enjoy")
     monkeypatch.delenv("ACCIDENT")
     Path("small.yml").unlink()
-    time.sleep(1)  # TensorBoard orders its files by the second in their names.
+    # TensorBoard orders its files by name: the second, and then a count in which 10 comes before 9.
+    time.sleep(1)
+    monkeypatch.setattr(event_file_writer, "_global_uid", event_file_writer.AtomicCounter(9))
     run(f"{command} -tb tb --resume")
     assert_same_runs(RUN, Path("reference", *RUN.parts[1:]))
     assert list(RUN.parent.iterdir()) == [RUN]

@@ -167,9 +167,11 @@ class RunManager(Manager):
             model.set_logger(configure_logger(self.verbose, self.tensorboard_log, type(model).__name__))
             return None if self.tensorboard_log is None else os.path.relpath(str(model.logger.dir), self.run.path)
         folder = os.path.normpath(self.run.path / self._mark.tensorboard_folder)
-        # This hides what the lost part of the run had logged.
-        SummaryWriter(folder, purge_step=model.num_timesteps + 1).close()
         model.set_logger(configure(folder, ["stdout", "tensorboard"] if self.verbose else ["tensorboard"]))
+        # The purge hides what the lost part of the run logged. In a file of its own, it could be read after the new events.
+        output: Any = model.logger.output_formats[-1]
+        output.writer.close()
+        output.writer = SummaryWriter(folder, purge_step=model.num_timesteps + 1)
         return self._mark.tensorboard_folder
 
     def save_trained_model(self, model: Any) -> None:
