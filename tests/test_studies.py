@@ -64,10 +64,10 @@ def test_returns_are_raw_under_normalisation_and_an_episode_budget_is_exact():
     assert curve.evaluations.values == [7.5]
 
 
-def test_evaluations_are_off_the_clock(monkeypatch):
+def test_evaluations_are_off_the_clock_and_outside_a_budget_in_seconds(monkeypatch):
     now = [0]
     monkeypatch.setattr(recorder, "perf_counter", lambda: now[0])
-    settings = Settings(algo="dqn", env="", hyperparams={}, evaluation_episodes=1, evaluate_every=8)
+    settings = Settings(algo="dqn", env="", hyperparams={}, seconds=20, evaluation_episodes=1, evaluate_every=8)
 
     def tick(seconds):
         now[0] += seconds
@@ -75,7 +75,7 @@ def test_evaluations_are_off_the_clock(monkeypatch):
 
     record = recorder.Recorder(settings, lambda: tick(1000))
     env = gym.wrappers.TransformReward(gym.make("Staircase-v0"), lambda _: tick(1))
-    DQN("MlpPolicy", env, buffer_size=100).learn(20, record)
+    DQN("MlpPolicy", env, buffer_size=100).learn(100, record)
     assert [seconds for _, seconds, _ in record.returns] == [5, 10, 15, 20]
     assert [(step, seconds) for step, seconds, _ in record.evaluations] == [(0, 0), (8, 8), (16, 16), (20, 20)]
 

@@ -54,6 +54,7 @@ class Settings(Record):
     env: str
     hyperparams: dict[str, JsonValue]
     episodes: int | None = None
+    seconds: int | None = None
     evaluation_episodes: int = 0
     evaluate_every: int | None = None
     log: list[str] = []

@@ -64,6 +64,7 @@ def _settings(study: Study, study_folder: Path, arm_name: str, env: str) -> Sett
             env=env,
             hyperparams=entry,
             episodes=task.episodes,
+            seconds=task.seconds,
             evaluation_episodes=task.evaluation_episodes,
             evaluate_every=task.evaluate_every,
             log=study.log,

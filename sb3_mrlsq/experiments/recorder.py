@@ -16,7 +16,7 @@ Point = tuple[int, float, float]
 
 class Recorder(BaseCallback, KVWriter):
     """
-    Give it to ``learn()`` as a callback and to the model's logger as an output. It also enforces a budget in episodes.
+    Give it to ``learn()`` as a callback and to the model's logger as an output. It enforces budgets in episodes and time.
 
     :param evaluate: Plays greedy episodes and gives their mean return.
     """
@@ -51,7 +51,7 @@ class Recorder(BaseCallback, KVWriter):
                 self.returns.append((self.num_timesteps, self.seconds, float(info["episode"]["r"])))
                 if len(self.returns) == self.settings.episodes:
                     return False
-        return True
+        return self.settings.seconds is None or self.seconds < self.settings.seconds
 
     def _on_rollout_start(self) -> None:
         # Between rollouts, so that an evaluation at a step includes that step's updates.

@@ -74,6 +74,7 @@ class Task(Section):
 
     steps: Count | None = None
     episodes: Count | None = None
+    seconds: Count | None = None
     hyperparams: Hyperparams = {}
     evaluation_episodes: Natural = 0
     evaluate_every: Count | None = None
