@@ -32,6 +32,7 @@ def serve(connection: Connection, case_name: str, contender: str, device: str) -
         model.learn(256 + min(case.steps, 256))
         if contender in case.ours:
             # A short run would leave most of the bank empty, and an empty place costs nothing.
+            model.max_snapshot_age = 0
             for _ in range(model.n_targets + model.n_best):
                 model.bank.refresh_target(model.num_timesteps, tau=1.0, keep_previous=True)
                 model.bank.offer(0.0, model.num_timesteps)

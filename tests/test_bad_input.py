@@ -31,6 +31,7 @@ from tests.toys import ALGORITHMS, IMAGE, AtStep, Noise, assert_same, small, ten
         (MRLSDQN, {"n_steps": 3, "replay_buffer_class": NStepReplayBuffer}),
         (MRLSDQN, {"feature_norm": "batch", "policy_kwargs": {"activation_fn": th.nn.Tanh}}),
         (LSDQN, {"rls_k": 0.5}),
+        (MRLSDQN, {"max_snapshot_age": 500}),
         (LSDQN, {"ls_method": "sgd"}),
     ],
 )

@@ -49,6 +49,10 @@ class TargetBank(nn.Module):
         self._filled = (self.taken_at != EMPTY).nonzero().flatten().tolist()
         self.forget(slice(None))
 
+    @property
+    def _filled_best(self) -> list[int]:
+        return [place for place in self._filled if place >= self.n_targets]
+
     def prepare(self, cached_slots: int) -> None:
         """Call before training. With ``cached_slots``, each frozen network evaluates a stored observation only once."""
         self._tensors = [[*net.parameters(), *net.buffers()] for net in self._networks]
@@ -100,9 +104,10 @@ class TargetBank(nn.Module):
 
     def drop_best_before(self, step: int) -> None:
         """Empty older best snapshots' places. Where values must fall, an early one would hold the maximum up for good."""
-        for place in [place for place in self._filled if place >= self.n_targets and self.taken_at[place] < step]:
-            self.taken_at[place], self.scores[place - self.n_targets] = EMPTY, -math.inf
-            self._filled.remove(place)
+        for place in self._filled_best:
+            if self.taken_at[place] < step:
+                self.taken_at[place], self.scores[place - self.n_targets] = EMPTY, -math.inf
+                self._filled.remove(place)
 
     def _evaluate(self, place: int, observations: Any, slots: np.ndarray | None, bfloat16: bool) -> th.Tensor:
         network = self._networks[place]
@@ -127,7 +132,7 @@ class TargetBank(nn.Module):
         """Each action's highest value over the filled places, as M x A."""
         inputs = (observations, slots, bfloat16)
         recent = self._highest((place for place in self._filled if place < self.n_targets), *inputs)
-        best = self._highest((place for place in self._filled if place >= self.n_targets), *inputs)
+        best = self._highest(self._filled_best, *inputs)
         assert recent is not None
         if best is None:
             return recent
@@ -137,7 +142,7 @@ class TargetBank(nn.Module):
 
     def report(self, step: int) -> dict[str, float]:
         """Figures for the log. The share of targets that came from a best snapshot counts from the previous call."""
-        best = [place for place in self._filled if place >= self.n_targets]
+        best = self._filled_best
         if not best:
             return {}
         scores, ages = self.scores[self.scores.isfinite()], step - self.taken_at[best]

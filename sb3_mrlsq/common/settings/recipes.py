@@ -129,6 +129,7 @@ RECIPES = {
 # Levine et al. refit every 50 target updates.
 TARGET_UPDATES_PER_REFIT = 50
 SHORTEST_REFIT_INTERVAL = 1_000
+# How long a best snapshot lives: for a few target updates, and for at least a short episode.
 TARGET_UPDATES_PER_SNAPSHOT = 4
 SHORTEST_SNAPSHOT_LIFE = 500
 

@@ -96,6 +96,8 @@ def check_settings(settings: dict[str, Any]) -> None:
         settings["train_freq"] = (as_count("train_freq", count, 1), *unit)
     if settings["exploration_fraction"] is not None and settings["exploration_steps"] is not None:
         raise ValueError("Give exploration_fraction or exploration_steps, not both.")
+    if settings["max_snapshot_age"] and not settings["n_best"]:
+        raise ValueError("max_snapshot_age limits the best snapshots, and would do nothing with n_best=0.")
     for name in ("prioritized_replay", "compress_replay"):
         if settings[name] and settings["replay_buffer_class"] is not None:
             raise ValueError(f"{name} needs the default buffer: leave replay_buffer_class out.")
