@@ -1,11 +1,23 @@
-# The shipped Atari settings, which were tuned on Pong's seeds 0 and 100, against the same with Adam in the last layer.
+# The shipped Atari settings, which were tuned on Pong's seeds 0, 1 and 100, against their Adam twin and SB3's DQN.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
-steps: 350000
+seconds: 1400
 window: 20
 log: [value/predicted, value/realised]
 baseline: Adam twin
 arms:
-  MRLSDQN: {algo: mrls_dqn}
-  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
+  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 250000}}
+  Adam twin: {algo: mrls_dqn, hyperparams: {<<: *short, head: adam}}
+  HistoricalBestDQN: {algo: hb_dqn, hyperparams: *short}
+  LSDQN: {algo: ls_dqn, hyperparams: *short}
+  zoo DQN: {algo: dqn}
+  SB3 with our schedule:
+    algo: dqn
+    hyperparams:
+      n_timesteps: 1000000
+      exploration_fraction: 0.015
+      exploration_final_eps: 0.003
+      learning_starts: 2000
+      target_update_interval: 400
+      n_steps: 5
