@@ -32,7 +32,7 @@ _HEADS = ("rls", "ls")
 
 def shipped_file(algo: str) -> Path:
     """Return the file that is read without ``-conf``."""
-    return (SHIPPED if algo in ALGORITHMS else _hyperparams_folder(rl_zoo3.__file__)) / f"{algo}.yml"
+    return SHIPPED / "tuned.yml" if algo in ALGORITHMS else _hyperparams_folder(rl_zoo3.__file__) / f"{algo}.yml"
 
 
 def read_entry(

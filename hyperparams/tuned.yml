@@ -1,4 +1,4 @@
-# LSDQN. A setting that an entry leaves out takes the policy's default.
+# For mrls_dqn, hb_dqn and ls_dqn alike. A setting that an entry leaves out takes the policy's default.
 
 default:
   policy: MlpPolicy
@@ -11,7 +11,7 @@ atari:
   n_timesteps: 1000000
 
 CartPole-v0:
-  policy: MlpPolicy
+  policy: RbfPolicy
   n_timesteps: 20000
 
 CartPole-v1:
