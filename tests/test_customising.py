@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -212,3 +213,13 @@ def test_a_held_simulator_resumes_exactly_or_says_that_it_cannot(tmp_path):
     small(env=Holder("LunarLander-v3")).learn(8).save_checkpoint(path)
     with pytest.warns(UserWarning, match="cannot be restored"):
         MRLSDQN.load_checkpoint(path, Holder("LunarLander-v3"))
+
+
+def test_a_pooled_network_sees_a_pattern_alike_wherever_it_is():
+    env = Noise(spaces.Box(0, 1, (14, 14, 3), bool))
+    model = small(kind="grid", env=env, policy_kwargs={"features_extractor_kwargs": {"pooled": True}}).learn(24)
+    grids = th.zeros(3, 14, 14, 3)
+    grids[0, 5:7, 5, 0] = grids[1, 7:9, 8, 0] = grids[2, 5, 5:7, 0] = 1
+    here, there, turned = model.q_net.hidden(grids)
+    th.testing.assert_close(here, there)
+    assert (here - turned).abs().max() > 0.01

@@ -80,16 +80,25 @@ class SmallImageCNN(BaseFeaturesExtractor):
 
     :param features_dim: Width of the layer after the convolution
     :param n_filters: Number of 3 x 3 filters
+    :param pooled: Add a convolution with twice the filters, and keep only each one's highest response. What is learnt in one
+        place then holds everywhere, but the network cannot tell where a pattern is, nor relate things over 4 cells apart
     """
 
-    def __init__(self, observation_space: spaces.Box, features_dim: int = 128, n_filters: int = 16) -> None:
+    def __init__(
+        self, observation_space: spaces.Box, features_dim: int = 128, n_filters: int = 16, pooled: bool = False
+    ) -> None:
         super().__init__(observation_space, features_dim)
         self.channels_last = is_channels_last(observation_space)
         channels, height, width = np.roll(observation_space.shape, int(self.channels_last)).tolist()
-        kernel = (min(3, height), min(3, width))
-        self.cnn = nn.Sequential(nn.Conv2d(channels, n_filters, kernel), nn.ReLU())
-        n_flat = n_filters * (height - kernel[0] + 1) * (width - kernel[1] + 1)
-        self.linear = nn.Sequential(nn.Linear(n_flat, features_dim), nn.ReLU())
+        self.cnn = nn.Sequential()
+        for filters in (n_filters, 2 * n_filters) if pooled else (n_filters,):
+            kernel = (min(3, height), min(3, width))
+            self.cnn.extend([nn.Conv2d(channels, filters, kernel), nn.ReLU()])
+            channels, height, width = filters, height - kernel[0] + 1, width - kernel[1] + 1
+        if pooled:
+            # Before the last ReLU, which then has less to do.
+            self.cnn.insert(-1, nn.MaxPool2d((height, width)))
+        self.linear = nn.Sequential(nn.Linear(channels if pooled else channels * height * width, features_dim), nn.ReLU())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         maps = self.cnn(observations.permute(0, 3, 1, 2) if self.channels_last else observations)

@@ -26,7 +26,7 @@ SMALLEST_SCALE = 0.25
 
 _NON_NEGATIVE = (nn.ReLU, nn.ReLU6, nn.Sigmoid, nn.Softplus)
 _SAME_IN_BOTH_MODES = (
-    *(nn.Sequential, nn.ModuleDict, nn.Flatten, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, nn.Tanh),
+    *(nn.Sequential, nn.ModuleDict, nn.Flatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.ReLU, nn.Tanh),
     *(FlattenExtractor, RbfExtractor, ByteNatureCNN, SmallImageCNN, DictExtractor),
 )
 
