@@ -19,6 +19,7 @@ from tests.toys import ALGORITHMS, IMAGE, AtStep, Noise, assert_same, small, ten
         *((MRLSDQN, {"rls_forgetting": value}) for value in (0, 1.01, float("nan"), "1", True)),
         *((HistoricalBestDQN, {name: value}) for name, value in (("n_best", -1), ("n_targets", 0), ("n_best", 1.5))),
         *((MRLSDQN, {name: 0}) for name in ("rls_alpha", "rls_k", "batch_size", "n_steps", "train_freq", "buffer_size")),
+        (MRLSDQN, {"exploration_hold": 0}),
         (MRLSDQN, {"gamma": 1.5}),
         (MRLSDQN, {"gamma": None}),
         (MRLSDQN, {"learning_rate": "1e-3"}),

@@ -65,7 +65,7 @@ def test_from_any_callback_event(event, tmp_path):
     ("make_env", "settings"),
     [
         (lambda: VecNormalize(VecFrameStack(VecMonitor(make_vec_env("Acrobot-v1", 2)), 2)), {}),
-        (lambda: gym.wrappers.TimeLimit(BaseEnv("breakout"), 30), {"kind": "grid"}),
+        (lambda: gym.wrappers.TimeLimit(BaseEnv("breakout"), 30), {"kind": "grid", "exploration_hold": 50}),
         (lambda: VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4), {"kind": "cnn", "compress_replay": True}),
         (lambda: make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}), {}),
         (lambda: Noise(IMAGE), {"kind": "cnn", "n_targets": 3, "n_best": 2}),

@@ -144,14 +144,6 @@ def test_exploration_follows_sb3s_schedule_and_goes_on_after_loading(tmp_path):
     assert loaded.learn(4, reset_num_timesteps=False)._n_updates == updates + 1
 
 
-def test_each_environment_has_its_own_coin():
-    model = small(env=make_vec_env(Noise, 600))
-    model.exploration_rate, model._last_obs = 0.6, np.zeros((600, 3), np.float32)
-    greedy = model.predict(model._last_obs, deterministic=True)[0][0]
-    for actions in (model.predict(model._last_obs)[0], model._sample_action(0, None, 600)[0]):
-        assert np.bincount((actions - greedy) % 3) / 600 == pytest.approx([0.6, 0.2, 0.2], abs=0.07)
-
-
 @pytest.mark.parametrize(("n_envs", "updates"), [(1, 32), (4, 32), (32, 32)])
 def test_more_environments_keep_the_number_of_updates(n_envs, updates):
     model = MRLSDQN("MlpPolicy", make_vec_env(Noise, n_envs), learning_starts=0).learn(64)

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
@@ -52,6 +51,7 @@ class ModularDQN(PersistentDQN):
     policy. These are the others:
 
     :param exploration_steps: Steps over which exploration falls, in place of ``exploration_fraction``
+    :param exploration_hold: The most steps for which training repeats a random action; 1 is SB3's exploration
     :param head: How the last layer learns: ``"adam"`` with the other layers, ``"rls"`` by recursive least squares, or
         ``"ls"`` with the other layers and by periodic least squares
     :param loss: ``"mse"`` (half the squared error) or ``"huber"`` (SB3's)
@@ -84,7 +84,6 @@ class ModularDQN(PersistentDQN):
     #: What tells the public classes apart.
     method_defaults: ClassVar[dict[str, Any]] = {"head": "adam", "n_targets": 1, "n_best": 0}
 
-    action_space: spaces.Discrete
     policy: MlpPolicy
     rls: RlsRule | None
 
@@ -118,6 +117,7 @@ class ModularDQN(PersistentDQN):
         _init_setup_model: bool = True,
         *,
         exploration_steps: int | None = None,
+        exploration_hold: int | None = None,
         head: str | None = None,
         loss: str | None = None,
         double_q: bool | None = None,
@@ -149,6 +149,7 @@ class ModularDQN(PersistentDQN):
         )
         super().__init__(*inherited)
         self.exploration_steps = exploration_steps
+        self.exploration_hold: Any = exploration_hold
         self.head: Any = self.method_defaults["head"] if head is None else head
         self.loss: Any = loss
         self.double_q = double_q

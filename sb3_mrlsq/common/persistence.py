@@ -151,9 +151,7 @@ class PersistentDQN(RolloutDQN):
         changes.pop("policy_kwargs", None)
         if "stats_window_size" in changes:
             changes.update(_stats_window_size=changes.pop("stats_window_size"), ep_info_buffer=None)
-        if any(
-            name.startswith("exploration_") and name not in ("exploration_rate", "exploration_schedule") for name in changes
-        ):
+        if changes.keys() & {"exploration_initial_eps", "exploration_final_eps", "exploration_fraction", "exploration_steps"}:
             attributes.pop("exploration_schedule", None)
         if changes.keys() & {"exploration_fraction", "exploration_steps"}:
             if changes.get("exploration_fraction") != attributes["exploration_fraction"]:

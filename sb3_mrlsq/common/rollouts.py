@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapp
 
 from sb3_mrlsq.common.environments.guards import RAW_TERMINAL, BadStepError, guarded
 from sb3_mrlsq.common.environments.scores import finished_games
+from sb3_mrlsq.common.exploration import draw_random_actions
 from sb3_mrlsq.common.observations import map_parts
 from sb3_mrlsq.common.settings.validation import as_count, check_wrapper_order
 
@@ -25,8 +27,10 @@ class RolloutDQN(DQN):
     Everything between two callbacks lives in ``_rollout``, not in local variables, so a checkpoint can hold it.
     """
 
+    action_space: spaces.Discrete
     default_timesteps: int
     exploration_steps: int | None
+    exploration_hold: int
     #: Closed when ``learn`` ends, however it ends. Callbacks can put their clean-up on it.
     while_learning: ExitStack
     _rng: np.random.Generator
@@ -132,6 +136,7 @@ class RolloutDQN(DQN):
                 "steps": 0,
                 "episodes": 0,
                 "unstored": None,
+                "held": {},
                 "totals": np.zeros(self.n_envs),
                 "updates_at_start": np.full(self.n_envs, self._n_updates),
             }
@@ -185,7 +190,8 @@ class RolloutDQN(DQN):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self._update_exploration_rate()
         self._on_step()
-        for _ in range(np.count_nonzero(dones)):
+        for index in dones.nonzero()[0].tolist():
+            progress["held"].pop(index, None)
             progress["episodes"] += 1
             self._episode_num += 1
             if log_interval is not None and self._episode_num % log_interval == 0:
@@ -241,19 +247,14 @@ class RolloutDQN(DQN):
         rate = 1.0 if warming_up else self.exploration_rate
         # Training has its own generator, so that evaluating or predicting on the side cannot change the run.
         coins = self._rng.random(n_envs).tolist()
-        if max(coins) < rate:
+        random_actions = draw_random_actions(coins, rate, self.action_space, self.exploration_hold, self._rollout["held"])
+        if len(random_actions) == n_envs:
             actions = np.empty(n_envs, np.int64)
         else:
             actions, _ = self.policy.predict(self._last_obs, deterministic=True)
-        self._explore(actions, coins, rate)
+        for index, action in random_actions.items():
+            actions[index] = action
         return actions, actions
-
-    def _explore(self, actions: np.ndarray, coins: list[float], rate: float) -> None:
-        """Each environment has its own coin. Below ``rate``, a coin is still uniform, so it also picks the action."""
-        space: Any = self.action_space
-        for index, coin in enumerate(coins):
-            if coin < rate:
-                actions[index] = space.start + int(coin / rate * int(space.n))
 
     def predict(
         self,
@@ -265,5 +266,7 @@ class RolloutDQN(DQN):
         """The greedy actions or, unless ``deterministic``, each one replaced by a random one at ``exploration_rate``."""
         actions, state = self.policy.predict(observation, state, episode_start, deterministic)
         if not deterministic:
-            self._explore(actions.reshape(-1), np.random.random(actions.size).tolist(), self.exploration_rate)
+            coins = np.random.random(actions.size).tolist()
+            for index, action in draw_random_actions(coins, self.exploration_rate, self.action_space, 1, {}).items():
+                actions.flat[index] = action
         return actions, state

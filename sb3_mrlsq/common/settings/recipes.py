@@ -41,6 +41,13 @@ _FULL_RLS = {
     "rls_l1": 0.0,
     "feature_norm": "running",
 }
+_UNLESS_A_RECIPE_SAYS: dict[str, Any] = {
+    "prioritized_replay": False,
+    "feature_norm": "none",
+    "train_freq": 4,
+    "gradient_steps": 1,
+    "exploration_hold": 1,
+}
 _DEEP = {
     "buffer_size": 100_000,
     "batch_size": 32,
@@ -154,7 +161,7 @@ def default_pace(recipe: Recipe, n_envs: int) -> tuple[int, int]:
 
 def fill_defaults(settings: dict[str, Any], recipe: Recipe, n_envs: int) -> None:
     """Replace each ``None`` among ``settings`` that the chosen head uses."""
-    defaults = {"prioritized_replay": False, "feature_norm": "none", "train_freq": 4, "gradient_steps": 1, **recipe.arguments}
+    defaults = _UNLESS_A_RECIPE_SAYS | recipe.arguments
     if settings["replay_buffer_class"] is not None:
         defaults["prioritized_replay"] = False
     if settings["exploration_fraction"] is not None:

@@ -20,6 +20,7 @@ _COUNTS = {
     "n_steps": (1, 1_000),
     "target_update_interval": (1, math.inf),
     "exploration_steps": (0, math.inf),
+    "exploration_hold": (1, 10_000),
     "n_targets": (1, 1_000),
     "n_best": (0, 1_000),
     "max_snapshot_age": (0, math.inf),
