@@ -43,7 +43,11 @@ LunarLander-v3:
 
 MinAtar/Asterix-v1: &minatar
   policy: CnnPolicy
-  n_timesteps: 500000
+  n_envs: 8
+  n_timesteps: 150000
+  learning_rate: lin_3e-3
+  gamma: 0.98
+  policy_kwargs: dict(features_extractor_kwargs=dict(pooled=True))
 
 MinAtar/Breakout-v1: *minatar
 MinAtar/Freeway-v1: *minatar

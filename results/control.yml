@@ -4,7 +4,7 @@ envs:
   Acrobot-v1: {threshold: -100, score_range: [-500, -77]}
   MountainCar-v0: {threshold: -110, score_range: [-200, -101]}
   LunarLander-v3: {threshold: 154, score_range: [-180, 154]}
-seeds: 105..109
+seeds: 110..119
 evaluation_episodes: 20
 comparisons: [[MRLSDQN, Adam twin]]
 arms:
