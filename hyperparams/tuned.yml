@@ -21,24 +21,32 @@ CartPole-v1:
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 30000
+  n_envs: 4
+  n_timesteps: 50000
   learning_rate: lin_1e-3
+  n_steps: 3
+  exploration_hold: 100
 
 MountainCar-v0:
   policy: MlpPolicy
+  n_envs: 4
   n_timesteps: 50000
   learning_rate: lin_1e-3
-  # The car explores only while values are still falling, which leaves unvisited states looking better. These prolong that.
+  exploration_hold: 100
+  # The car explores mostly while values are still falling, which leaves unvisited states looking better. These prolong that.
   n_steps: 2
   gamma: 0.998
 
 LunarLander-v3:
   policy: MlpPolicy
+  n_envs: 4
   n_timesteps: 50000
   learning_rate: lin_2e-3
+  gamma: 0.995
   n_steps: 3
   target_update_interval: 64
-  exploration_final_eps: 0.1
+  exploration_final_eps: 0.05
+  exploration_hold: 100
   policy_kwargs: dict(dueling=True)
 
 MinAtar/Asterix-v1: &minatar

@@ -4,6 +4,7 @@ envs:
   Acrobot-v1: {threshold: -100, score_range: [-500, -77]}
 seeds: 100..104
 steps: 25000
+hyperparams: {learning_rate: lin_1e-3}
 evaluation_episodes: 10
 log: [value/predicted, value/realised]
 comparisons:
@@ -12,7 +13,7 @@ comparisons:
   - [maximized, one target]
   - [with an age limit, one target]
 arms:
-  one target: {algo: hb_dqn, hyperparams: {n_targets: 1, n_best: 0}}
-  maximized: {algo: hb_dqn, hyperparams: {n_targets: 4, n_best: 0}}
-  historical best: {algo: hb_dqn, hyperparams: {n_targets: 2, n_best: 2, max_snapshot_age: 0}}
-  with an age limit: {algo: hb_dqn}
+  one target: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 1, n_best: 0}}
+  maximized: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 4, n_best: 0}}
+  historical best: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 2, n_best: 2, max_snapshot_age: 0}}
+  with an age limit: {algo: hb_dqn, config: bare}
