@@ -1,23 +1,20 @@
-# The shipped Atari settings, which were tuned on Pong's seeds 0, 1 and 100, against their Adam twin and SB3's DQN.
+# The shipped Atari settings, which were tuned on Pong's seeds 0 and 100, against their Adam twin and SB3's DQN.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
-seconds: 1400
 window: 20
 log: [value/predicted, value/realised]
 baseline: Adam twin
 arms:
-  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 250000}}
+  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 350000}}
   Adam twin: {algo: mrls_dqn, hyperparams: {<<: *short, head: adam}}
   HistoricalBestDQN: {algo: hb_dqn, hyperparams: *short}
   LSDQN: {algo: ls_dqn, hyperparams: *short}
-  zoo DQN: {algo: dqn}
+  zoo DQN: {algo: dqn}  # ten million steps, unless the study sets seconds
   SB3 with our schedule:
     algo: dqn
     hyperparams:
       n_timesteps: 1000000
-      exploration_fraction: 0.015
-      exploration_final_eps: 0.003
-      learning_starts: 2000
-      target_update_interval: 400
+      exploration_fraction: 0.025
+      learning_starts: 5000
       n_steps: 5

@@ -79,7 +79,7 @@ def _warnings(study: Study, results: dict[str, EnvResults]) -> Iterator[str]:
                 seeds = ", ".join(map(str, missing))
                 yield f"{arm} on {env} lacks seeds {seeds}: not run, failed, or without a finished episode."
             if short := sum(len(curve.returns.values) < (curve.settings.episodes or 0) for curve in curves):
-                yield f"{arm} on {env}: {short} runs used up their steps before their episodes."
+                yield f"{arm} on {env}: {short} runs used up their steps or seconds before their episodes."
     for key in study.log:
         if not any(env.logged(key) for env in results.values()):
             yield f"No run logged {key}."
