@@ -29,24 +29,19 @@ Acrobot-v1:
 
 MountainCar-v0:
   policy: MlpPolicy
-  n_envs: 4
   n_timesteps: 50000
   learning_rate: lin_1e-3
-  exploration_hold: 100
-  # The car explores mostly while values are still falling, which leaves unvisited states looking better. These prolong that.
+  # The car explores only while values are still falling, which leaves unvisited states looking better. These prolong that.
   n_steps: 2
   gamma: 0.998
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_envs: 4
   n_timesteps: 50000
   learning_rate: lin_2e-3
-  gamma: 0.995
   n_steps: 3
   target_update_interval: 64
-  exploration_final_eps: 0.05
-  exploration_hold: 100
+  exploration_final_eps: 0.1
   policy_kwargs: dict(dueling=True)
 
 MinAtar/Asterix-v1: &minatar
