@@ -115,7 +115,8 @@ def make_model(case: Case, contender: str, device: str) -> Any:
     env, policy = make_env(case, contender in case.ours), case.policy
     if contender in case.ours:
         name, arguments = case.ours[contender]
-        return getattr(sb3_mrlsq, name)(policy, env, **{**settings, "prioritized_replay": False, **arguments})
+        as_the_peers = {"prioritized_replay": False, "exploration_hold": 1}
+        return getattr(sb3_mrlsq, name)(policy, env, **settings | as_the_peers | arguments)
     if policy == "RbfPolicy" or "MinAtar" in case.env:
         extractor = RbfExtractor if policy == "RbfPolicy" else SmallImageCNN
         policy, settings["policy_kwargs"] = "MlpPolicy", {"features_extractor_class": extractor, "net_arch": []}

@@ -43,6 +43,12 @@ def assert_resumes(path, algorithm, make_env, stops, steps, event="step", **sett
     unbroken.env.close()
 
 
+def test_in_the_middle_of_a_held_action(tmp_path):
+    settings = {"exploration_hold": 50, "exploration_final_eps": 1}
+    assert_resumes(tmp_path, MRLSDQN, lambda: make_vec_env("Acrobot-v1", 8), (40,), 160, **settings)
+    assert MRLSDQN.load_checkpoint(tmp_path / "40", make_vec_env("Acrobot-v1", 8))._rollout["held"]
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_cartpole_before_and_after_the_buffer_wraps(algorithm, n_envs, tmp_path):
@@ -65,7 +71,7 @@ def test_from_any_callback_event(event, tmp_path):
     ("make_env", "settings"),
     [
         (lambda: VecNormalize(VecFrameStack(VecMonitor(make_vec_env("Acrobot-v1", 2)), 2)), {}),
-        (lambda: gym.wrappers.TimeLimit(BaseEnv("breakout"), 30), {"kind": "grid", "exploration_hold": 50}),
+        (lambda: gym.wrappers.TimeLimit(BaseEnv("breakout"), 30), {"kind": "grid"}),
         (lambda: VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4), {"kind": "cnn", "compress_replay": True}),
         (lambda: make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}), {}),
         (lambda: Noise(IMAGE), {"kind": "cnn", "n_targets": 3, "n_best": 2}),

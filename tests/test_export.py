@@ -42,6 +42,7 @@ CASES = {
     "discrete": (LSDQN, "MlpPolicy", lambda: IdentityEnv(5), {}),
     "cnn": (MRLSDQN, "CnnPolicy", frames, {"precision": "bfloat16"}),
     "grid": (HistoricalBestDQN, "CnnPolicy", grid, {}),
+    "pooled": (MRLSDQN, "CnnPolicy", grid, {"policy_kwargs": {"features_extractor_kwargs": {"pooled": True}}}),
     "dict": (LSDQN, "MultiInputPolicy", SimpleMultiObsEnv, {}),
 }
 

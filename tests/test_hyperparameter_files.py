@@ -114,6 +114,7 @@ def test_python_files_and_missing_files(tmp_path):
 def test_overrides_drop_what_they_replace():
     entry = {"exploration_steps": 10, "rls_k": 0.5, "gamma": 0.9}
     assert override(entry, {"exploration_fraction": 0.1}) == {"exploration_fraction": 0.1, "rls_k": 0.5, "gamma": 0.9}
+    assert override({"max_snapshot_age": 800}, {"n_best": 0}) == {"n_best": 0}
     assert override(entry, {"head": "adam"}) == {"exploration_steps": 10, "gamma": 0.9, "head": "adam"}
     assert override(entry, {"head": "rls"}) == entry | {"head": "rls"}
 

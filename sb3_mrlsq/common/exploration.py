@@ -23,7 +23,7 @@ def draw_random_actions(coins: list[float], rate: float, space: spaces.Discrete,
 
     :param coins: One uniform number for each environment. Where it starts an action, its further digits choose which and for
         how long
-    :param rate: The share of steps that are random, however long an action lasts
+    :param rate: The share of steps that are random, if no held action is cut short
     :param longest: The most steps that an action lasts
     """
     cumulative, mean = _durations(longest)

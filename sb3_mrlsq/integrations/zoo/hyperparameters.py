@@ -66,6 +66,8 @@ def read_entry(
 def override(entry: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Apply ``overrides`` and drop the settings that they make meaningless, which the constructor would refuse."""
     replaced = {_ALTERNATIVES[key] for key in overrides.keys() & _ALTERNATIVES.keys()}
+    if overrides.get("n_best") == 0:
+        replaced.add("max_snapshot_age")
     unused = tuple(f"{head}_" for head in _HEADS if overrides.get("head", head) != head)
     return {key: value for key, value in entry.items() if key not in replaced and not key.startswith(unused)} | overrides
 

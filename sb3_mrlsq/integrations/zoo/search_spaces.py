@@ -8,7 +8,7 @@ from optuna import Trial
 
 def _suggest_shared(trial: Trial) -> None:
     trial.suggest_float("one_minus_gamma", 1e-3, 5e-2, log=True)
-    trial.suggest_float("learning_rate", 3e-5, 3e-3, log=True)
+    trial.suggest_float("learning_rate", 3e-5, 1e-2, log=True)
     trial.suggest_int("batch_size_pow", 5, 8)
     trial.suggest_int("target_update_interval", 1, 10_000, log=True)
     trial.suggest_float("exploration_fraction", 0.01, 0.5, log=True)
