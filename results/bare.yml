@@ -8,7 +8,7 @@ envs:
   Taxi-v4: {threshold: 0, score_range: [-770, 8]}
   CliffWalking-v1: {threshold: -20, score_range: [-200, -13], hyperparams: {env_kwargs: {max_episode_steps: 200}}}
   CliffWalkingSlippery-v1: {threshold: -100, score_range: [-200, -60], hyperparams: {env_kwargs: {max_episode_steps: 200}}}
-seeds: 105..106
+seeds: 105..107
 steps: 50000
 evaluation_episodes: 20
 arms:
