@@ -237,8 +237,11 @@ def test_the_default_bank_has_both_kinds_of_network():
 
 
 def test_small_features_stay_alive_under_an_rls_head():
-    """Without LayerNorm, about half of the 128 units survive under an Adam head."""
-    env = BaseEnv("breakout", use_minimal_action_set=True)
-    model = MRLSDQN("CnnPolicy", env, policy_kwargs={"net_arch": []}, seed=100).learn(8_000)
-    observations = model.replay_buffer.sample(512).observations
-    assert model.q_net.hidden(observations).any(0).sum() > 40
+    """Without LayerNorm, many units die under an Adam head too. With no floor on the running scale, all do."""
+
+    def alive(head):
+        env = BaseEnv("breakout", use_minimal_action_set=True)
+        model = MRLSDQN("CnnPolicy", env, head=head, policy_kwargs={"net_arch": []}, seed=100).learn(8_000)
+        return model.q_net.hidden(model.replay_buffer.sample(512).observations).any(0).sum()
+
+    assert alive("rls") > 5 / 8 * alive("adam")
