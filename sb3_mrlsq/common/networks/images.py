@@ -1,16 +1,19 @@
 """Feature extractors for images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space, preprocess_obs
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional as F
 
 SMALLEST_NATURE_INPUT = 36
+# Each convolution's size and stride.
+NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))
 
 
 def is_channels_last(space: Any) -> bool:
@@ -33,13 +36,29 @@ def _to_patches(frames: th.Tensor) -> th.Tensor:
     return words.transpose(1, 2).reshape(-1).view(th.uint8).view(count, rows, columns, 16 * channels).permute(0, 3, 1, 2)
 
 
-class ByteNatureCNN(NatureCNN):
-    """SB3's Nature CNN, with the same weights, that also takes 8-bit frames as they are stored."""
+class ByteNatureCNN(BaseFeaturesExtractor):
+    """
+    The Nature CNN, which also takes 8-bit frames as they are stored. Without options it has the weights of SB3's.
+
+    :param features_dim: Width of the layer after the convolutions
+    :param n_filters: Number of filters in each of up to three convolutions
+    """
 
     background: th.Tensor | None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, observation_space: spaces.Box, features_dim: int = 512, n_filters: Sequence[int] = (32, 64, 64)
+    ) -> None:
+        super().__init__(observation_space, features_dim)
+        if not isinstance(n_filters, Sequence) or not 1 <= len(n_filters) <= len(NATURE_KERNELS):
+            raise ValueError(f"n_filters must list the filters of one to three convolutions, not {n_filters!r}.")
+        channels, height, width = observation_space.shape
+        self.cnn = nn.Sequential()
+        for filters, (kernel, stride) in zip(n_filters, NATURE_KERNELS, strict=False):
+            self.cnn.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
+            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.cnn.append(nn.Flatten())
+        self.linear = nn.Sequential(nn.Linear(channels * height * width, features_dim), nn.ReLU())
         self.register_buffer("background", None)
 
     def subtract_background_(self) -> None:
@@ -55,7 +74,7 @@ class ByteNatureCNN(NatureCNN):
                 nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        return super().forward(observations if self.background is None else observations - self.background / 255)
+        return self.linear(self.cnn(observations if self.background is None else observations - self.background / 255))
 
     def read_bytes(self, frames: th.Tensor) -> th.Tensor:
         """Equal to ``self(frames / 255)``. The first layer's stride is 4, so it is a 2 x 2 convolution over patches."""
@@ -116,7 +135,7 @@ def make_image_extractor(space: spaces.Space, normalized_image: bool = False, **
             f"policy: CnnPolicy needs 8-bit images from 0 to 255, not {space}. For images that are already scaled, pass "
             "policy_kwargs=dict(normalize_images=False) and put the channels first (VecTransposeImage before VecNormalize)."
         )
-    return ByteNatureCNN(space, normalized_image=normalized_image, **kwargs)
+    return ByteNatureCNN(space, **kwargs)  # type: ignore[arg-type]
 
 
 class DictExtractor(BaseFeaturesExtractor):
