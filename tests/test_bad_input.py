@@ -24,6 +24,7 @@ from tests.toys import ALGORITHMS, IMAGE, AtStep, Noise, assert_same, small, ten
         (MRLSDQN, {"gamma": None}),
         (MRLSDQN, {"learning_rate": "1e-3"}),
         (MRLSDQN, {"head": "RLS"}),
+        (MRLSDQN, {"target_rule": "mean"}),
         (MRLSDQN, {"double_q": "false"}),
         (MRLSDQN, {"buffer_size": 1e13}),
         (MRLSDQN, {"batch_size": 10**9}),

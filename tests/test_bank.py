@@ -17,7 +17,7 @@ def set_values(network, values):
 
 
 def bank_values(model):
-    return model.bank.values(th.zeros(1, 3), None, False)[0].tolist()
+    return th.cat(model.bank.values(th.zeros(1, 3), None, False)).amax(0).tolist()
 
 
 def test_the_maximum_runs_over_the_last_t_targets():
@@ -31,6 +31,22 @@ def test_the_maximum_runs_over_the_last_t_targets():
         model.bank.refresh_target(step, 1.0, keep_previous=True)
         seen.append(bank_values(model))
     assert seen == [[5, 0, 0], [5, 4, 0], [5, 4, 3], [1, 4, 3], [1, 1, 3]]
+
+
+@pytest.mark.parametrize(
+    "settings, value",
+    [({}, 2), ({"double_q": True}, 1), ({"target_rule": "max"}, 7), ({"target_rule": "max", "double_q": True}, 4)],
+)
+def test_snapshots_choose_the_action_and_only_the_papers_rule_takes_their_value(settings, value):
+    model = small(HistoricalBestDQN, n_targets=2, n_best=1, learning_starts=20, **settings).learn(6)
+    set_values(model.q_net_target, [4.0, 0, 0])
+    set_values(model.q_net, [1.0, 2, 3])
+    model.bank.refresh_target(1, 1.0, keep_previous=True)
+    set_values(model.q_net, [0, 7.0, 0])
+    model.bank.offer(0, 2)
+    set_values(model.q_net, [8.0, 0, 0])
+    batch = model.replay.sample(8, np.random.default_rng(0))
+    th.testing.assert_close(model._targets(batch, model._next_values(batch)), batch.rewards + batch.discounts * value)
 
 
 def test_a_better_episode_replaces_the_worst_snapshot():

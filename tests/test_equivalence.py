@@ -188,6 +188,6 @@ def test_an_update_never_reads_from_the_device(algorithm, kind):
         module.to("meta")
     model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
     observations = th.as_tensor(model.observation_space.sample()[None]).to("meta")
-    targets = model.bank.values(observations, None, False)[:, :1]
+    targets = model.bank.values(observations, None, False)[0][:, :1]
     errors = Updater(model.policy, model.rls, False).step(observations, targets.long(), targets, None, "huber", 1.0, 1)
     assert errors.is_meta

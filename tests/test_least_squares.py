@@ -20,8 +20,8 @@ def test_solution_worked_by_hand():
 
 def test_targets_and_losses_worked_by_hand():
     rewards, discounts, values = th.tensor([[1.0], [2.0]]), th.tensor([[0.5], [0.0]]), th.tensor([[2.0, 6.0], [9.0, 9.0]])
-    assert bootstrap_targets(rewards, discounts, values).tolist() == [[4], [2]]
-    assert bootstrap_targets(rewards, discounts, values, -values).tolist() == [[2], [2]]
+    assert bootstrap_targets(rewards, discounts, [values]).tolist() == [[4], [2]]
+    assert bootstrap_targets(rewards, discounts, [values], online=-values).tolist() == [[2], [2]]
     errors = th.tensor([0.5, -3.0])
     assert loss_slope(errors, "huber").tolist() == [0.5, -1]
     assert mean_loss(errors, "huber") == (0.125 + 2.5) / 2

@@ -4,6 +4,7 @@
 atari:
   n_targets: 2  # not given
   n_best: 2  # not given
+  target_rule: max
   max_snapshot_age: 0
   learning_rate: 0.0001  # not given
   loss: mse

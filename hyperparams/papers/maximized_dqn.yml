@@ -4,6 +4,7 @@
 atari:
   n_targets: 4  # not given
   n_best: 0  # not given
+  target_rule: max
   learning_rate: 0.0001  # not given
   loss: mse
   policy: CnnPolicy

@@ -65,7 +65,9 @@ class ModularDQN(PersistentDQN):
     :param rls_l1: Strength of the L1 penalty on the last layer (eta)
     :param n_targets: Number of recent target networks (T)
     :param n_best: Number of snapshots kept for their episode's score (K)
-    :param max_snapshot_age: Steps after which such a snapshot is dropped; 0 keeps it until it is beaten, as in the paper
+    :param target_rule: What the highest value over those networks gives: ``"choose"`` for the action, which the newest target
+        then values, or ``"max"`` for the value too, as in the paper
+    :param max_snapshot_age: Steps after which a best snapshot is dropped; 0 keeps it until it is beaten, as in the paper
     :param ls_method: ``"fqi"`` or ``"lspi"``
     :param ls_interval: Steps between two least-squares refits
     :param ls_regularization: How strongly a refit is pulled towards the current last layer
@@ -129,6 +131,7 @@ class ModularDQN(PersistentDQN):
         rls_l1: float | None = None,
         n_targets: int | None = None,
         n_best: int | None = None,
+        target_rule: str = "choose",
         max_snapshot_age: int | None = None,
         ls_method: str | None = None,
         ls_interval: int | None = None,
@@ -161,6 +164,7 @@ class ModularDQN(PersistentDQN):
         self.rls_l1: Any = rls_l1
         self.n_targets = self.method_defaults["n_targets"] if n_targets is None else n_targets
         self.n_best = self.method_defaults["n_best"] if n_best is None else n_best
+        self.target_rule = target_rule
         self.max_snapshot_age = max_snapshot_age
         self.ls_method: Any = ls_method
         self.ls_interval: Any = ls_interval
@@ -312,16 +316,17 @@ class ModularDQN(PersistentDQN):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", updater.recent_loss)
 
-    def _next_values(self, batch: Batch) -> th.Tensor:
+    def _next_values(self, batch: Batch) -> list[th.Tensor]:
         return self.bank.values(batch.next_observations, batch.next_slots, self._updater.bfloat16)
 
-    def _targets(self, batch: Batch, next_values: th.Tensor, rows: slice | None = None) -> th.Tensor:
-        choosing = None
+    def _targets(self, batch: Batch, next_values: list[th.Tensor], rows: slice | None = None) -> th.Tensor:
+        online = None
         if self.double_q:
             with th.no_grad():
-                choosing = self.policy.q_net.frozen_values(_select(batch.next_observations, rows), self._updater.bfloat16)
+                online = self.policy.q_net.frozen_values(_select(batch.next_observations, rows), self._updater.bfloat16)
+        frozen = [_select(values, rows) for values in next_values]
         return bootstrap_targets(
-            _select(batch.rewards, rows), _select(batch.discounts, rows), _select(next_values, rows), choosing
+            _select(batch.rewards, rows), _select(batch.discounts, rows), frozen, self.target_rule, online
         )
 
     def refit_head(self) -> None:

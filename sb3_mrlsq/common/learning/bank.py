@@ -1,8 +1,8 @@
 """Where bootstrap values come from: recent target networks and best-episode snapshots (Yu et al., 2018)."""
 
 import math
-from collections.abc import Iterable
 from copy import deepcopy
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -121,24 +121,19 @@ class TargetBank(nn.Module):
             known[slots[missing]] = network.frozen_values(unseen, bfloat16).numpy()
         return th.from_numpy(known[slots])
 
-    def _highest(self, places: Iterable[int], *inputs: Any) -> th.Tensor | None:
-        highest = None
-        for place in places:
-            values = self._evaluate(place, *inputs)
-            highest = values if highest is None else th.maximum(highest, values)
-        return highest
+    def _highest(self, places: list[int], *inputs: Any) -> th.Tensor:
+        return reduce(th.maximum, (self._evaluate(place, *inputs) for place in places))
 
-    def values(self, observations: Any, slots: np.ndarray | None, bfloat16: bool) -> th.Tensor:
-        """Each action's highest value over the filled places, as M x A."""
+    def values(self, observations: Any, slots: np.ndarray | None, bfloat16: bool) -> list[th.Tensor]:
+        """M x A values: the newest target's, then the highest of the older targets and of the best snapshots, if any."""
         inputs = (observations, slots, bfloat16)
-        recent = self._highest((place for place in self._filled if place < self.n_targets), *inputs)
-        best = self._highest(self._filled_best, *inputs)
-        assert recent is not None
-        if best is None:
-            return recent
-        self._from_best = self._from_best + (best.amax(1) > recent.amax(1)).sum()
-        self._n_evaluated += len(best)
-        return th.maximum(recent, best)
+        older = [place for place in self._filled[1:] if place < self.n_targets]
+        groups = [self._highest(places, *inputs) for places in ([0], older, self._filled_best) if places]
+        if self._filled_best:
+            *recent, best = groups
+            self._from_best = self._from_best + (best.amax(1) > reduce(th.maximum, recent).amax(1)).sum()
+            self._n_evaluated += len(best)
+        return groups
 
     def report(self, step: int) -> dict[str, float]:
         """Figures for the log. The share of targets that came from a best snapshot counts from the previous call."""

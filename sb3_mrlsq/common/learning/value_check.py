@@ -31,5 +31,5 @@ def compare_values(
     slots = (buffer.pos - ages) % buffer.buffer_size * buffer.n_envs + np.arange(N_STATES) % buffer.n_envs
     batch = buffer.gather(slots, horizon, gamma, normalizer)
     predicted = network(batch.observations).gather(1, batch.actions)
-    realised = bootstrap_targets(batch.rewards, batch.discounts, network(batch.next_observations))
+    realised = bootstrap_targets(batch.rewards, batch.discounts, [network(batch.next_observations)])
     return {"value/predicted": float(predicted.mean()), "value/realised": float(realised.mean())}

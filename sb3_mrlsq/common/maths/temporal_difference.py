@@ -1,24 +1,31 @@
 """Targets and losses of Q-learning. Shapes: M samples, A actions."""
 
+from functools import reduce
+
 import torch as th
 
 
 def bootstrap_targets(
-    rewards: th.Tensor, discounts: th.Tensor, next_values: th.Tensor, choosing_values: th.Tensor | None = None
+    rewards: th.Tensor, discounts: th.Tensor, frozen: list[th.Tensor], rule: str = "max", online: th.Tensor | None = None
 ) -> th.Tensor:
     """
-    ``r + discount * max_a Q(s', a)``, as M x 1.
+    M x 1 targets. With one frozen network and no ``online``, they are ``r + discount * max_a Q(s', a)``.
 
     :param rewards: M x 1
     :param discounts: M x 1, zero where the episode terminated
-    :param next_values: M x A
-    :param choosing_values: M x A, values that pick the action in place of ``next_values`` (double Q-learning)
+    :param frozen: M x A values from the frozen networks, the newest target's first
+    :param rule: ``"max"`` takes the highest of them all, which adds up every network's errors. ``"choose"`` takes only the
+        action from it, and the value from the newest target
+    :param online: M x A values for double Q-learning. Under ``"max"`` they choose alone, and under ``"choose"`` in place of the
+        newest target's
     """
-    if choosing_values is None:
-        best = next_values.amax(1, keepdim=True)
+    newest, *others = [reduce(th.maximum, frozen)] if rule == "max" else frozen
+    if online is None and not others:
+        values = newest.amax(1, keepdim=True)
     else:
-        best = next_values.gather(1, choosing_values.argmax(1, keepdim=True))
-    return th.addcmul(rewards, discounts, best)
+        choosing = reduce(th.maximum, others, newest if online is None else online)
+        values = newest.gather(1, choosing.argmax(1, keepdim=True))
+    return th.addcmul(rewards, discounts, values)
 
 
 def loss_slope(errors: th.Tensor, loss: str) -> th.Tensor:

@@ -52,12 +52,13 @@ _CHOICES: dict[str, tuple] = {
     "precision": ("auto", "float32", "bfloat16"),
     "rls_covariance": ("mean", "full"),
     "ls_method": ("fqi", "lspi"),
+    "target_rule": ("choose", "max"),
     "double_q": (False, True),
     "prioritized_replay": (False, True),
     "compress_replay": (False, True),
 }
 # SB3's own default is not None for these, and no recipe fills them.
-_REQUIRED = ("tau", "gamma", "precision")
+_REQUIRED = ("tau", "gamma", "precision", "target_rule")
 
 
 def _is_number(value: Any) -> bool:
