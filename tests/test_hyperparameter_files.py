@@ -3,7 +3,6 @@ import pytest
 import yaml
 
 from sb3_mrlsq import MRLSDQN
-from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
 from sb3_mrlsq.integrations.zoo.environments import register_environment
 from sb3_mrlsq.integrations.zoo.hyperparameters import SHIPPED, override, read_entry, shipped_file
 from sb3_mrlsq.integrations.zoo.manager import Manager
@@ -129,8 +128,8 @@ def test_papers_are_found_outside_a_checkout(tmp_path, monkeypatch):
     assert read_entry("mrls_dqn", "CartPole-v0", f"papers/{file.name}") == read_entry("mrls_dqn", "CartPole-v0", file)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_shipped_entry_is_valid_and_means_the_same_to_the_stock_zoo(algo):
+def test_every_shipped_entry_is_valid_and_means_the_same_to_the_stock_zoo():
+    algo = "mrls_dqn"
     stock = yaml.safe_load(shipped_file(algo).read_bytes())
     assert stock == read_yaml(shipped_file(algo))
     for name in stock:

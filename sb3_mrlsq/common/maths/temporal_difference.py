@@ -16,8 +16,8 @@ def bootstrap_targets(
     :param frozen: M x A values from the frozen networks, the newest target's first
     :param rule: ``"max"`` takes the highest of them all, which adds up every network's errors. ``"choose"`` takes only the
         action from it, and the value from the newest target
-    :param online: M x A values for double Q-learning. Under ``"max"`` they choose alone, and under ``"choose"`` in place of the
-        newest target's
+    :param online: M x A values for double Q-learning. Under ``"max"`` they choose alone, and under ``"choose"`` in place
+        of the newest target's
     """
     newest, *others = [reduce(th.maximum, frozen)] if rule == "max" else frozen
     if online is None and not others:

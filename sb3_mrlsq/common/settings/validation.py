@@ -59,6 +59,7 @@ _CHOICES: dict[str, tuple] = {
 }
 # SB3's own default is not None for these, and no recipe fills them.
 _REQUIRED = ("tau", "gamma", "precision", "target_rule")
+_ALTERNATIVES = {"exploration_fraction": "exploration_steps", "exploration_steps": "exploration_fraction"}
 
 
 def _is_number(value: Any) -> bool:
@@ -71,6 +72,20 @@ def as_count(name: str, value: Any, lowest: float, highest: float = math.inf) ->
         limits = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest:,}"
         raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
     return int(value)
+
+
+def find_conflict(name: str, value: Any, others: dict[str, Any]) -> str | None:
+    """Why a setting cannot stand beside ``others``, which need not be complete."""
+    prefix = name.partition("_")[0]
+    if prefix in ("rls", "ls") and others.get("head", prefix) != prefix:
+        return f"{name} belongs to head={prefix!r}, and would do nothing with head={others['head']!r}."
+    if name in _ALTERNATIVES and others.get(_ALTERNATIVES[name]) is not None:
+        return "Give exploration_fraction or exploration_steps, not both."
+    if name == "max_snapshot_age" and value and others.get("n_best") == 0:
+        return "max_snapshot_age limits the best snapshots, and would do nothing with n_best=0."
+    if name in ("prioritized_replay", "compress_replay") and value and others.get("replay_buffer_class") is not None:
+        return f"{name} needs the default buffer: leave replay_buffer_class out."
+    return None
 
 
 def check_settings(settings: dict[str, Any]) -> None:
@@ -88,21 +103,13 @@ def check_settings(settings: dict[str, Any]) -> None:
             settings[name] = float(value)
         elif value not in _CHOICES[name]:
             raise ValueError(f"{name} must be one of {', '.join(map(repr, _CHOICES[name]))}, not {value!r}.")
-        prefix = name.partition("_")[0]
-        if prefix in ("rls", "ls") and settings["head"] != prefix:
-            raise ValueError(f"{name} belongs to head={prefix!r}, and would do nothing with head={settings['head']!r}.")
+        if conflict := find_conflict(name, value, settings):
+            raise ValueError(conflict)
 
     train_freq = settings["train_freq"]
     if train_freq is not None and not isinstance(train_freq, TrainFreq):
         count, *unit = train_freq if isinstance(train_freq, (tuple, list)) and len(train_freq) == 2 else (train_freq, "step")
         settings["train_freq"] = (as_count("train_freq", count, 1), *unit)
-    if settings["exploration_fraction"] is not None and settings["exploration_steps"] is not None:
-        raise ValueError("Give exploration_fraction or exploration_steps, not both.")
-    if settings["max_snapshot_age"] and not settings["n_best"]:
-        raise ValueError("max_snapshot_age limits the best snapshots, and would do nothing with n_best=0.")
-    for name in ("prioritized_replay", "compress_replay"):
-        if settings[name] and settings["replay_buffer_class"] is not None:
-            raise ValueError(f"{name} needs the default buffer: leave replay_buffer_class out.")
     for name, argument in (("feature_norm", "feature_norm"), ("rls_head", "head")):
         if name in settings["policy_kwargs"]:
             raise ValueError(f"policy_kwargs cannot set {name}: pass {argument} to the algorithm itself.")

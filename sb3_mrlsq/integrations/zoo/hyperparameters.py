@@ -12,6 +12,7 @@ import rl_zoo3
 from rl_zoo3.exp_manager import ExperimentManager
 
 import sb3_mrlsq
+from sb3_mrlsq.common.settings.validation import find_conflict
 from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS, algorithm_class
 from sb3_mrlsq.integrations.zoo.environments import register_environment
 from sb3_mrlsq.integrations.zoo.settings import check_settings, setting_annotations
@@ -26,8 +27,6 @@ def _hyperparams_folder(package_file: str) -> Path:
 
 
 SHIPPED = _hyperparams_folder(sb3_mrlsq.__file__)
-_ALTERNATIVES = {"exploration_fraction": "exploration_steps", "exploration_steps": "exploration_fraction"}
-_HEADS = ("rls", "ls")
 
 
 def shipped_file(algo: str) -> Path:
@@ -65,11 +64,7 @@ def read_entry(
 
 def override(entry: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Apply ``overrides`` and drop the settings that they make meaningless, which the constructor would refuse."""
-    replaced = {_ALTERNATIVES[key] for key in overrides.keys() & _ALTERNATIVES.keys()}
-    if overrides.get("n_best") == 0:
-        replaced.add("max_snapshot_age")
-    unused = tuple(f"{head}_" for head in _HEADS if overrides.get("head", head) != head)
-    return {key: value for key, value in entry.items() if key not in replaced and not key.startswith(unused)} | overrides
+    return {key: value for key, value in entry.items() if not find_conflict(key, value, overrides)} | overrides
 
 
 def read_entries(config: str) -> dict[str, Any]:
