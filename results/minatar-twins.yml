@@ -11,11 +11,11 @@ comparisons:
   - [historical best, one target]
   - [historical best, maximized]
   - [maximized, one target]
-  - [with an age limit, one target]
+  - [our default, one target]
   - [MRLSDQN, one target]
 arms:
   one target: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 1, n_best: 0}}
-  maximized: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 4, n_best: 0}}
-  historical best: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 2, n_best: 2, max_snapshot_age: 0}}
-  with an age limit: {algo: hb_dqn, config: bare}
+  maximized: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 4, n_best: 0, target_rule: max}}
+  historical best: {algo: hb_dqn, config: bare, hyperparams: {n_targets: 2, n_best: 2, target_rule: max, max_snapshot_age: 0}}
+  our default: {algo: hb_dqn, config: bare}
   MRLSDQN: {algo: mrls_dqn, config: bare}
