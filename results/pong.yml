@@ -1,4 +1,4 @@
-# The shipped Atari settings, which were tuned on Pong's seeds 0 and 100, against their Adam twin and SB3's DQN.
+# The shipped Atari settings, which were tuned on Pong's seeds 0, 1, 2 and 100, against their Adam twin and SB3's DQN.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
@@ -6,7 +6,7 @@ window: 20
 log: [value/predicted, value/realised]
 baseline: Adam twin
 arms:
-  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 350000}}
+  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 400000}}
   Adam twin: {algo: mrls_dqn, hyperparams: {<<: *short, head: adam}}
   HistoricalBestDQN: {algo: hb_dqn, hyperparams: *short}
   LSDQN: {algo: ls_dqn, hyperparams: *short}

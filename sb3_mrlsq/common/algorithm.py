@@ -1,6 +1,5 @@
 """The one agent behind all three algorithms."""
 
-from copy import deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,7 +27,7 @@ from sb3_mrlsq.common.replay.access import ReplayAccess
 from sb3_mrlsq.common.replay.batch import Batch
 from sb3_mrlsq.common.replay.buffer import CompactReplayBuffer
 from sb3_mrlsq.common.replay.prioritized import PrioritizedReplayBuffer
-from sb3_mrlsq.common.settings.recipes import RECIPES, choose_recipe, fill_defaults
+from sb3_mrlsq.common.settings.recipes import RECIPES, choose_recipe, default_network, fill_defaults
 from sb3_mrlsq.common.settings.validation import check_settings, check_spaces, check_wrapper_order
 
 # Several updates' transitions are sampled, and their targets computed, at once: as many as stay in the CPU's cache.
@@ -197,7 +196,7 @@ class ModularDQN(PersistentDQN):
         fill_defaults(vars(self), recipe, self.n_envs)
         self.default_timesteps = recipe.timesteps
         if not self._network_is_chosen and not self.policy_kwargs.keys() & {"net_arch", "features_extractor_class"}:
-            self.policy_kwargs = {**deepcopy(recipe.policy_kwargs), **self.policy_kwargs}
+            self.policy_kwargs = default_network(recipe, self.policy_class) | self.policy_kwargs
         self._network_is_chosen = True
 
         self._convert_train_freq()

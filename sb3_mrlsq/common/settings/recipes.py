@@ -1,5 +1,6 @@
 """The value that each argument takes when it is left at ``None``. It depends on what the policy looks at."""
 
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -22,6 +23,8 @@ class Recipe(NamedTuple):
     rls: dict[str, Any]
     #: The network, unless the user describes one.
     policy_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    #: Further parts of it that only ``CnnPolicy`` takes.
+    cnn_policy_kwargs: dict[str, Any] = {}  # noqa: RUF012
 
 
 # The paper's rule and its linear settings.
@@ -122,7 +125,7 @@ RECIPES = {
         1,
         dict(
             _DEEP,
-            learning_rate=1e-4,
+            learning_rate=1.5e-4,
             learning_starts=5_000,
             n_steps=5,
             target_update_interval=1_000,
@@ -130,9 +133,11 @@ RECIPES = {
             exploration_steps=25_000,
             exploration_final_eps=0.01,
         ),
-        # Over a batch of 512-wide features, equation 44's mean is steady, and its gradient keeps the trunk's scale in place.
+        # Over a batch of wide features, equation 44's mean is steady, and its gradient keeps the trunk's scale in place.
         {**_FULL_RLS, "feature_norm": "batch"},
         {"subtract_background": True, "layer_norm": True, "dueling": True},
+        # The network of Mnih et al. (2013): a third of the Nature CNN's arithmetic, which is where a CPU's time goes.
+        {"features_extractor_kwargs": {"n_filters": [16, 32], "features_dim": 256}},
     ),
 }
 
@@ -154,6 +159,10 @@ def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
     if not images:
         return "vector"
     return "small_image" if all(map(is_small_image, images)) else "image"
+
+
+def default_network(recipe: Recipe, policy_class: type) -> dict[str, Any]:
+    return deepcopy(recipe.policy_kwargs | (recipe.cnn_policy_kwargs if issubclass(policy_class, CnnPolicy) else {}))
 
 
 def default_pace(recipe: Recipe, n_envs: int) -> tuple[int, int]:
