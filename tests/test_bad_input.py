@@ -54,6 +54,10 @@ def test_whole_floats_count():
         ("RbfPolicy", Noise(IMAGE), {}, "RbfPolicy needs"),
         ("RbfPolicy", Noise(), {"feature_norm": "batch"}, "feature_norm"),
         ("CnnPolicy", Noise(), {}, "MlpPolicy"),
+        *(
+            ("CnnPolicy", Noise(IMAGE), {"policy_kwargs": {"features_extractor_kwargs": {"n_filters": value}}}, "n_filters")
+            for value in (16, [], [8] * 4, [16, 0], "16")
+        ),
         ("CnnPolicy", Noise(spaces.Box(0, 1, (2, 40, 40))), {}, "normalize_images=False"),
         ("CnnPolicy", Noise(spaces.Box(0, 255, (4, 84, 84), np.uint8)), {"buffer_size": 10**9}, "GB"),
         ("MlpPolicy", VecFrameStack(VecNormalize(make_vec_env(Noise)), 2), {}, "VecNormalize must come after"),

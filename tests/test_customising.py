@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_mrlsq import MRLSDQN
-from sb3_mrlsq.common.networks.policies import MlpPolicy
+from sb3_mrlsq.common.networks.policies import CnnPolicy, MlpPolicy
 from tests.toys import IMAGE, AtStep, Noise, assert_same, small, tensors
 
 
@@ -223,3 +223,22 @@ def test_a_pooled_network_sees_a_pattern_alike_wherever_it_is():
     here, there, turned = model.q_net.hidden(grids)
     th.testing.assert_close(here, there)
     assert (here - turned).abs().max() > 0.01
+
+
+class OwnCnnPolicy(CnnPolicy):
+    pass
+
+
+@pytest.mark.parametrize(
+    "policy, options, shapes",
+    [
+        # 84 pixels become 20, 9 and 7.
+        ("CnnPolicy", {}, [(16, 4, 8, 8), (32, 16, 4, 4), (256, 32 * 9 * 9)]),
+        ("CnnPolicy", {"features_extractor_kwargs": {}}, [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 64 * 7 * 7)]),
+        (OwnCnnPolicy, {}, [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 64 * 7 * 7)]),
+    ],
+)
+def test_only_the_plain_cnn_policy_gets_the_narrow_network(policy, options, shapes, tmp_path):
+    MRLSDQN(policy, Noise(spaces.Box(0, 255, (4, 84, 84), np.uint8)), policy_kwargs=options).save(tmp_path / "model")
+    extractor = MRLSDQN.load(tmp_path / "model").q_net.features_extractor
+    assert [weight.shape for weight in extractor.parameters() if weight.ndim > 1] == shapes

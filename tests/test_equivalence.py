@@ -106,8 +106,10 @@ def test_cached_values_equal_recomputed_ones():
     assert sum(hits) > 100
 
 
-def test_reading_bytes_equals_sb3s_preprocessing():
-    network = small(kind="cnn", head="adam", policy_kwargs={"net_arch": []}).q_net
+@pytest.mark.parametrize("n_filters", [[4], [16, 32], [32, 64, 64]])
+def test_reading_bytes_equals_sb3s_preprocessing(n_filters):
+    options = {"net_arch": [], "features_extractor_kwargs": {"n_filters": n_filters}}
+    network = small(kind="cnn", head="adam", policy_kwargs=options).q_net
     frames = th.randint(0, 256, (5, *IMAGE.shape), dtype=th.uint8)
     plain = network.q_net(network.features_extractor(frames / 255))
     th.testing.assert_close(network(frames), plain, rtol=0, atol=1e-6)

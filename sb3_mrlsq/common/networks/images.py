@@ -1,6 +1,7 @@
 """Feature extractors for images."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class ByteNatureCNN(BaseFeaturesExtractor):
         self, observation_space: spaces.Box, features_dim: int = 512, n_filters: Sequence[int] = (32, 64, 64)
     ) -> None:
         super().__init__(observation_space, features_dim)
-        if not isinstance(n_filters, Sequence) or not 1 <= len(n_filters) <= len(NATURE_KERNELS):
+        listed = isinstance(n_filters, Sequence) and all(isinstance(count, Integral) and count > 0 for count in n_filters)
+        if not (listed and 1 <= len(n_filters) <= len(NATURE_KERNELS)):
             raise ValueError(f"n_filters must list the filters of one to three convolutions, not {n_filters!r}.")
         channels, height, width = observation_space.shape
         self.cnn = nn.Sequential()

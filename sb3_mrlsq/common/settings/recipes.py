@@ -23,7 +23,7 @@ class Recipe(NamedTuple):
     rls: dict[str, Any]
     #: The network, unless the user describes one.
     policy_kwargs: dict[str, Any] = {}  # noqa: RUF012
-    #: Further parts of it that only ``CnnPolicy`` takes.
+    #: Further parts of it for ``CnnPolicy`` itself. A subclass may bring an extractor that does not take them.
     cnn_policy_kwargs: dict[str, Any] = {}  # noqa: RUF012
 
 
@@ -162,7 +162,7 @@ def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
 
 
 def default_network(recipe: Recipe, policy_class: type) -> dict[str, Any]:
-    return deepcopy(recipe.policy_kwargs | (recipe.cnn_policy_kwargs if issubclass(policy_class, CnnPolicy) else {}))
+    return deepcopy(recipe.policy_kwargs | (recipe.cnn_policy_kwargs if policy_class is CnnPolicy else {}))
 
 
 def default_pace(recipe: Recipe, n_envs: int) -> tuple[int, int]:
