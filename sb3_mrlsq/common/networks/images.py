@@ -1,6 +1,7 @@
 """Feature extractors for images."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 SMALLEST_NATURE_INPUT = 36
 # Each convolution's size and stride.
 NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))
+SMALL_KERNEL = (3, 1)
 
 
 def is_channels_last(space: Any) -> bool:
@@ -25,6 +27,19 @@ def is_channels_last(space: Any) -> bool:
 
 def is_small_image(space: Any) -> bool:
     return min(space.shape[:2] if is_channels_last(space) else space.shape[1:]) < SMALLEST_NATURE_INPUT
+
+
+def _stack_convolutions(
+    shape: Sequence[int], layers: Iterable[tuple[int, tuple[int, int]]]
+) -> tuple[nn.Sequential, list[int]]:
+    """A convolution and a ReLU for each ``(filters, (size, stride))``, and the shape of their output. Channels come first."""
+    stack = nn.Sequential()
+    channels, *sides = shape
+    for filters, (size, stride) in layers:
+        kernel: Any = tuple(min(size, side) for side in sides)
+        stack.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
+        channels, sides = filters, [max(side - size, 0) // stride + 1 for side in sides]
+    return stack, [channels, *sides]
 
 
 def _to_patches(frames: th.Tensor) -> th.Tensor:
@@ -54,13 +69,9 @@ class ByteNatureCNN(BaseFeaturesExtractor):
         listed = isinstance(n_filters, Sequence) and all(isinstance(count, Integral) and count > 0 for count in n_filters)
         if not (listed and 1 <= len(n_filters) <= len(NATURE_KERNELS)):
             raise ValueError(f"n_filters must list the filters of one to three convolutions, not {n_filters!r}.")
-        channels, height, width = observation_space.shape
-        self.cnn = nn.Sequential()
-        for filters, (kernel, stride) in zip(n_filters, NATURE_KERNELS, strict=False):
-            self.cnn.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
-            channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.cnn, shape = _stack_convolutions(observation_space.shape, zip(n_filters, NATURE_KERNELS, strict=False))
         self.cnn.append(nn.Flatten())
-        self.linear = nn.Sequential(nn.Linear(channels * height * width, features_dim), nn.ReLU())
+        self.linear = nn.Sequential(nn.Linear(math.prod(shape), features_dim), nn.ReLU())
         self.register_buffer("background", None)
 
     def subtract_background_(self) -> None:
@@ -110,12 +121,9 @@ class SmallImageCNN(BaseFeaturesExtractor):
     ) -> None:
         super().__init__(observation_space, features_dim)
         self.channels_last = is_channels_last(observation_space)
-        channels, height, width = np.roll(observation_space.shape, int(self.channels_last)).tolist()
-        self.cnn = nn.Sequential()
-        for filters in (n_filters, 2 * n_filters) if pooled else (n_filters,):
-            kernel = (min(3, height), min(3, width))
-            self.cnn.extend([nn.Conv2d(channels, filters, kernel), nn.ReLU()])
-            channels, height, width = filters, height - kernel[0] + 1, width - kernel[1] + 1
+        shape = np.roll(observation_space.shape, int(self.channels_last)).tolist()
+        layers = [(filters, SMALL_KERNEL) for filters in ((n_filters, 2 * n_filters) if pooled else (n_filters,))]
+        self.cnn, (channels, height, width) = _stack_convolutions(shape, layers)
         if pooled:
             # Before the last ReLU, which then has less to do.
             self.cnn.insert(-1, nn.MaxPool2d((height, width)))
