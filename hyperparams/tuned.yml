@@ -1,4 +1,5 @@
-# For mrls_dqn, hb_dqn and ls_dqn alike. A setting that an entry leaves out takes the policy's default.
+# For mrls_dqn, hb_dqn and ls_dqn alike: each skips the settings of another head.
+# A setting that an entry leaves out takes the policy's default.
 
 default:
   policy: MlpPolicy
@@ -41,7 +42,11 @@ LunarLander-v3:
   learning_rate: lin_2e-3
   n_steps: 3
   target_update_interval: 64
+  # With less random play at the start, more runs hover without ever finding the pad.
+  learning_starts: 6000
+  exploration_steps: 12000
   exploration_final_eps: 0.1
+  rls_k: 1
   policy_kwargs: dict(dueling=True)
 
 MinAtar/Asterix-v1: &minatar

@@ -4,7 +4,7 @@ import yaml
 
 from sb3_mrlsq import MRLSDQN
 from sb3_mrlsq.integrations.zoo.environments import register_environment
-from sb3_mrlsq.integrations.zoo.hyperparameters import SHIPPED, override, read_entry, shipped_file
+from sb3_mrlsq.integrations.zoo.hyperparameters import SHIPPED, override, read_entry, shipped_entries, shipped_file
 from sb3_mrlsq.integrations.zoo.manager import Manager
 from sb3_mrlsq.integrations.zoo.yaml_files import parse_yaml, read_yaml
 
@@ -135,6 +135,15 @@ def test_every_shipped_entry_is_valid_and_means_the_same_to_the_stock_zoo():
     for name in stock:
         env_id = {"atari": "ALE/Pong-v5", "default": "FrozenLake-v1"}.get(name, name)
         assert read_entry(algo, env_id)["n_timesteps"] == stock[name]["n_timesteps"]
+
+
+@pytest.mark.parametrize(("algo", "rls_k"), [("mrls_dqn", 1), ("hb_dqn", None), ("ls_dqn", None)])
+def test_each_algorithm_takes_from_the_shared_file_only_what_its_head_uses(algo, rls_k):
+    entry = read_entry(algo, "LunarLander-v3")
+    assert entry.get("rls_k") == shipped_entries(algo)["LunarLander-v3"].get("rls_k") == rls_k
+    manager = Manager.from_entry(algo, "LunarLander-v3", entry, seed=0)
+    model = manager.create_model(manager.create_envs(1, no_log=True))
+    assert (model.rls_k, model.learning_starts) == (rls_k, 6000)
 
 
 def test_environment_ids():

@@ -34,6 +34,12 @@ def shipped_file(algo: str) -> Path:
     return SHIPPED / "tuned.yml" if algo in ALGORITHMS else _hyperparams_folder(rl_zoo3.__file__) / f"{algo}.yml"
 
 
+def shipped_entries(algo: str) -> dict[str, Any]:
+    """Return that file's entries. Our algorithms share one, so each leaves out the settings of another head."""
+    defaults = getattr(ALGORITHMS.get(algo), "method_defaults", {})
+    return {name: _without_conflicts(entry, defaults) for name, entry in read_yaml(shipped_file(algo)).items()}
+
+
 def read_entry(
     algo: str, env_id: str, config: str | os.PathLike | None = None, overrides: dict[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -64,7 +70,11 @@ def read_entry(
 
 def override(entry: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """Apply ``overrides`` and drop the settings that they make meaningless, which the constructor would refuse."""
-    return {key: value for key, value in entry.items() if not find_conflict(key, value, overrides)} | overrides
+    return _without_conflicts(entry, overrides) | overrides
+
+
+def _without_conflicts(entry: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if not find_conflict(key, value, others)}
 
 
 def read_entries(config: str) -> dict[str, Any]:
@@ -100,7 +110,7 @@ def _entry_name(entries: dict[str, Any], env_id: str) -> str | None:
 
 
 def _shipped_entry(algo: str, env_id: str, announce: bool) -> dict[str, Any]:
-    entries = read_yaml(shipped_file(algo))
+    entries = shipped_entries(algo)
     if (name := _entry_name(entries, env_id)) is None:
         raise ValueError(f"{algo} has no hyperparameters for {env_id}: give them in a file with -conf.")
     if name == "default" and algo in ALGORITHMS:

@@ -10,10 +10,9 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
 from sb3_mrlsq.integrations.zoo.environments import register_environment, register_minatar
-from sb3_mrlsq.integrations.zoo.hyperparameters import shipped_file
+from sb3_mrlsq.integrations.zoo.hyperparameters import shipped_entries
 from sb3_mrlsq.integrations.zoo.run_manager import RunManager
 from sb3_mrlsq.integrations.zoo.search_spaces import SAMPLERS, to_hyperparameters
-from sb3_mrlsq.integrations.zoo.yaml_files import read_yaml
 
 __all__ = ["ALGORITHMS", "register", "register_environment", "stand_in_for_dqn"]
 
@@ -33,7 +32,7 @@ def stand_in_for_dqn(algo: str) -> dict[str, Any]:
     """Make the stock commands' ``--algo dqn`` run ``algo``; return its hyperparameters."""
     _register_as("dqn", algo)
     register_minatar()
-    return read_yaml(shipped_file(algo))
+    return shipped_entries(algo)
 
 
 def _register_as(name: str, algo: str) -> None:
