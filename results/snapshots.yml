@@ -2,7 +2,7 @@
 envs:
   CartPole-v1: {threshold: 475, score_range: [22, 500]}
   Acrobot-v1: {threshold: -100, score_range: [-500, -77]}
-seeds: 100..104
+seeds: 100..109
 steps: 25000
 hyperparams: {learning_rate: lin_1e-3}
 evaluation_episodes: 10

@@ -1,0 +1,17 @@
+# Figure 3 of the MRLS-Q paper at 3% of its length, with our defaults beside it. Only Pong played a part in tuning, on other seeds.
+envs:
+  BreakoutNoFrameskip-v4: {}
+  SpaceInvadersNoFrameskip-v4: {}
+  RiverraidNoFrameskip-v4: {}
+  PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
+seeds: [101, 102]
+steps: 300000
+window: 20
+log: [value/predicted, value/realised]
+comparisons: [[Hybrid-DQN, Adam-DQN], [MRLSDQN, Adam twin], [MRLSDQN, Adam-DQN]]
+arms:
+  MRLSDQN: {algo: mrls_dqn}
+  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
+  # The paper gives no warm-up, and the zoo's would take a third of this budget.
+  Adam-DQN: {algo: mrls_dqn, config: papers/adam_dqn.yml, hyperparams: {learning_starts: 5000}}
+  Hybrid-DQN: {algo: mrls_dqn, config: papers/hybrid_dqn.yml, hyperparams: {learning_starts: 5000}}
