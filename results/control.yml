@@ -6,8 +6,12 @@ envs:
   LunarLander-v3: {threshold: 154, score_range: [-180, 154]}
 seeds: 110..119
 evaluation_episodes: 20
-comparisons: [[MRLSDQN, Adam twin]]
+comparisons: [[MRLSDQN, zoo DQN], [MRLSDQN, Adam twin]]
 arms:
   zoo DQN: {algo: dqn}
   MRLSDQN: {algo: mrls_dqn}
-  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
+  Adam twin:
+    algo: mrls_dqn
+    hyperparams: {head: adam}
+    # The default exploration. The entry's longer one was chosen with the RLS head, and the twin does worse with it.
+    per_env: {LunarLander-v3: {learning_starts: 1000, exploration_steps: 8000}}
