@@ -9,14 +9,15 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 import pytest
+import torch as th
 from filelock import FileLock
 from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_mrlsq.experiments import recorder, run
-from sb3_mrlsq.experiments.curve import Settings, read_curve
+from sb3_mrlsq.experiments.curve import Curve, Settings, read_curve
 from sb3_mrlsq.experiments.plan import Run
-from sb3_mrlsq.experiments.provenance import source_commit
+from sb3_mrlsq.experiments.provenance import describe_process, source_commit
 from sb3_mrlsq.experiments.run import main, run_study
 from sb3_mrlsq.experiments.study import curve_path
 from sb3_mrlsq.experiments.training import train
@@ -73,7 +74,7 @@ def test_evaluations_are_off_the_clock_and_outside_a_budget_in_seconds(monkeypat
         now[0] += seconds
         return True
 
-    record = recorder.Recorder(settings, lambda: tick(1000))
+    record = recorder.Recorder(Curve.empty(settings, 0, describe_process(th.device("cpu"))), lambda: tick(1000))
     env = gym.wrappers.TransformReward(gym.make("Staircase-v0"), lambda _: tick(1))
     DQN("MlpPolicy", env, buffer_size=100).learn(100, record)
     assert [seconds for _, seconds, _ in record.returns] == [5, 10, 15, 20]
@@ -140,6 +141,25 @@ def test_changed_settings_replace_curves_only_on_request(study):
     assert [item.arm for item in run_study(study, workers=1, redo="changed").finished] == ["b", "b"]
     assert run_study(study, workers=1).finished == []
     assert [item.arm for item in run_study(study, workers=1, redo="all", arms=["a"]).finished] == ["a", "a"]
+
+
+def test_an_arm_can_end_at_the_threshold_or_on_its_own_time_limit(study, tmp_path):
+    arms = "arms: {a: {algo: dqn, until_threshold: true}, b: {algo: dqn, seconds: 7}}\n"
+    study.write_text(STAIRCASE + arms)
+    with pytest.raises(ValueError, match="until_threshold needs a threshold"):
+        run_study(study, workers=1)
+    # The returns are 5, 10, 15, 20. The first is enough, but fills no window.
+    for threshold, returns in ((5, [5, 10]), (12.5, [5, 10, 15]), (99, [5, 10, 15, 20])):
+        study.write_text(STAIRCASE + arms + f"window: 2\nthreshold: {threshold}\nseconds: 1000")
+        run_study(study, workers=1, redo="changed")
+        a, b = (read_curve(curve_path(tmp_path / "study", "Staircase-v0", arm, 0)) for arm in "ab")
+        assert (a.returns.values, a.settings.seconds, b.settings.seconds, b.steps) == (returns, 1000, 7, 20)
+
+
+def test_chosen_seeds_must_be_the_study_s(study):
+    assert [(item.arm, item.seed) for item in run_study(study, workers=1, seeds=[1]).finished] == [("a", 1), ("b", 1)]
+    with pytest.raises(ValueError, match="unknown seed '7'"):
+        run_study(study, workers=1, seeds=[7])
 
 
 def test_a_damaged_curve_is_named(study, tmp_path):

@@ -1,7 +1,6 @@
 """Saving and loading models, replay buffers and checkpoints."""
 
 import inspect
-import random
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,19 +13,18 @@ from stable_baselines3.common.type_aliases import GymEnv, TrainFrequencyUnit
 from stable_baselines3.common.utils import check_for_correct_spaces, get_system_info
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_mrlsq.common.environments.state import UncapturableError, capture_environment, restore_environment
+from sb3_mrlsq.common.environments.episodes import EPISODE_ATTRIBUTES, episode_state, resume_episodes
 from sb3_mrlsq.common.learning.bank import TargetBank
 from sb3_mrlsq.common.replay.access import ReplayAccess
 from sb3_mrlsq.common.rollouts import RolloutDQN
 from sb3_mrlsq.common.settings.recipes import RECIPES, choose_recipe, default_pace
 from sb3_mrlsq.common.storage.archive import FileLike, Reader, open_archive, write_archive
+from sb3_mrlsq.common.storage.generators import generator_states, restore_generators
 from sb3_mrlsq.common.storage.normalization import normalization_state, restore_normalization
 
 _HOLDS_A_MODEL = ("model", "checkpoint")
 # These decide which weights there are.
 _STRUCTURE = ("policy_kwargs", "head", "feature_norm", "rls_covariance", "n_targets", "n_best")
-# What only the same environments can go on from.
-_EPISODE_STATE = ("_last_obs", "_last_original_obs", "_rollout")
 
 
 def _keep_updates_per_step(attributes: dict[str, Any], changes: dict[str, Any], n_envs: int) -> None:
@@ -53,7 +51,7 @@ class PersistentDQN(RolloutDQN):
         rebuilt = ["replay", "bank", "rls", "lr_schedule", "default_timesteps", "_rng", "_recipe", "_updater", "_own_schedule"]
         # tensorboard_log is a local path, and models get shared.
         of_this_process = ["tensorboard_log", "start_time", "while_learning", "_has_vec_monitor"]
-        return [*super()._excluded_save_params(), *rebuilt, *of_this_process, *_EPISODE_STATE]
+        return [*super()._excluded_save_params(), *rebuilt, *of_this_process, *EPISODE_ATTRIBUTES]
 
     @classmethod
     def _algorithm_name(cls) -> str:
@@ -190,40 +188,18 @@ class PersistentDQN(RolloutDQN):
 
     def save_checkpoint(self, path: FileLike) -> None:
         """Save all that the run needs to go on as if it had never stopped. A callback may call this at any of its events."""
+        write_archive(path, "checkpoint", self._checkpoint_content())
+
+    def _checkpoint_content(self) -> dict[str, Any]:
         normalizer = self._vec_normalize_env
         run = {
-            "generators": self._generator_states(),
+            "generators": {"own": self._rng.bit_generator.state, **generator_states(self.device)},
             "replay": None if self.replay_buffer is None else self.replay.get_state(),
             "cached_values": self.bank.cache,
             "normalization": None if normalizer is None else normalization_state(normalizer),
-            "episodes": self._episode_state(),
+            "episodes": episode_state(self),
         }
-        write_archive(path, "checkpoint", {**self._model_content(), "run": run, "lr_schedule": self.lr_schedule})
-
-    def _generator_states(self) -> dict[str, Any]:
-        return {
-            "own": self._rng.bit_generator.state,
-            "python": random.getstate(),
-            "numpy": np.random.get_state(),
-            "torch": th.get_rng_state(),
-            "cuda": th.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
-        }
-
-    def _set_generator_states(self, states: dict[str, Any]) -> None:
-        self._rng.bit_generator.state = states["own"]
-        random.setstate(states["python"])
-        np.random.set_state(states["numpy"])
-        th.set_rng_state(states["torch"])
-        if self.device.type == "cuda" and states["cuda"] is not None:
-            th.cuda.set_rng_state(states["cuda"], self.device)
-
-    def _episode_state(self) -> dict[str, Any]:
-        if self.env is None or self._last_obs is None:
-            return {}
-        try:
-            return {"environment": capture_environment(self.env), **{name: getattr(self, name) for name in _EPISODE_STATE}}
-        except UncapturableError as error:
-            return {"uncapturable": str(error)}
+        return {**self._model_content(), "run": run, "lr_schedule": self.lr_schedule}
 
     @classmethod
     def load_checkpoint(
@@ -257,28 +233,11 @@ class PersistentDQN(RolloutDQN):
                 raise ValueError("buffer_size and compress_replay cannot change in a checkpoint. load starts a new buffer.")
         if "precision" not in changed:
             model.bank.cache = run["cached_values"]
-        model._resume_episodes(run["episodes"])
+        resume_episodes(model, run["episodes"])
         if run["normalization"] is not None:
             restore_normalization(model.env, run["normalization"])
 
         if "seed" not in changed:
-            model._set_generator_states(run["generators"])
+            model._rng.bit_generator.state = run["generators"]["own"]
+            restore_generators(run["generators"], model.device)
         return model
-
-    def _resume_episodes(self, state: dict[str, Any]) -> None:
-        assert self.env is not None
-        try:
-            if "uncapturable" in state:
-                raise UncapturableError(state["uncapturable"])
-            if state:
-                restore_environment(self.env, state["environment"])
-                vars(self).update({name: state[name] for name in _EPISODE_STATE})
-        except UncapturableError as error:
-            warnings.warn(
-                f"The environment's state cannot be restored ({error}). The episodes in progress are cut and new ones "
-                "begin, so the run will differ from an unbroken one. Nothing else is lost.",
-                stacklevel=3,
-            )
-            if self.seed is not None:
-                # The run's own seed would repeat its first episodes.
-                self.env.seed((self.seed + self.num_timesteps) % 2**31)

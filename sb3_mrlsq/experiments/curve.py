@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
 from sb3_mrlsq.common.storage.atomic import atomic_write
 
+# A step, the seconds at that step, and a value.
+Point = tuple[int, float, float]
+
 
 class CurveError(ValueError):
     """A curve's file is damaged, or has another format."""
@@ -29,14 +32,16 @@ class Series(Record):
     values: list[float]
 
     @classmethod
-    def from_points(cls, points: Sequence[tuple[int, float, float]]) -> Series:
-        """:param points: (step, seconds, value), in order."""
+    def from_points(cls, points: Sequence[Point]) -> Series:
         steps, seconds, values = np.reshape(points, (-1, 3)).T
         return cls(
             step_gaps=np.diff(steps, prepend=0).tolist(),
-            millisecond_gaps=np.diff(np.ceil(1000 * seconds), prepend=0).tolist(),
+            millisecond_gaps=np.diff(np.ceil(np.round(1000 * seconds, 4)), prepend=0).tolist(),
             values=[float(f"{value:.7g}") for value in values],
         )
+
+    def points(self) -> list[Point]:
+        return list(zip(self.steps.tolist(), self.seconds.tolist(), self.values, strict=True))
 
     @property
     def steps(self) -> np.ndarray:
@@ -47,6 +52,13 @@ class Series(Record):
         return np.cumsum(self.millisecond_gaps) / 1000
 
 
+class Goal(Record):
+    """A run ends once its last ``window`` episodes average ``score``."""
+
+    score: float
+    window: int
+
+
 class Settings(Record):
     """All that decides a run's result, apart from its seed and the code."""
 
@@ -55,6 +67,7 @@ class Settings(Record):
     hyperparams: dict[str, JsonValue]
     episodes: int | None = None
     seconds: int | None = None
+    goal: Goal | None = None
     evaluation_episodes: int = 0
     evaluate_every: int | None = None
     log: list[str] = []
@@ -81,8 +94,9 @@ class Provenance(Record):
 
 class Curve(Record):
     """
-    The record of one finished run. Times start at ``learn()`` and leave evaluations out.
+    The record of one run. Times start at ``learn()`` and leave evaluations and checkpoints out.
 
+    :param resumed_with: The provenance of each process that went on from a checkpoint.
     :param returns: The unclipped return of every whole training episode.
     :param evaluations: The mean return of each greedy evaluation, the final one last.
     :param logged: The chosen logger keys that the algorithm recorded.
@@ -92,11 +106,19 @@ class Curve(Record):
     settings: Settings
     seed: int
     provenance: Provenance
+    resumed_with: list[Provenance] = []
     steps: int
     seconds: float
     returns: Series
     evaluations: Series
     logged: dict[str, Series]
+
+    @classmethod
+    def empty(cls, settings: Settings, seed: int, provenance: Provenance) -> Curve:
+        none = Series.from_points([])
+        return cls(
+            settings=settings, seed=seed, provenance=provenance, steps=0, seconds=0, returns=none, evaluations=none, logged={}
+        )
 
 
 def write_curve(path: Path, curve: Curve) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from rl_zoo3.exp_manager import ExperimentManager
 
-from sb3_mrlsq.experiments.curve import Settings
+from sb3_mrlsq.experiments.curve import Goal, Settings
 from sb3_mrlsq.experiments.study import Hyperparams, Study, require_known
 from sb3_mrlsq.integrations.zoo.environments import register_environment
 from sb3_mrlsq.integrations.zoo.hyperparameters import override, read_entries, read_entry
@@ -23,19 +23,23 @@ class Run:
     arm: str
     seed: int
     settings: Settings
+    checkpoint: Path | None = None
 
     def __str__(self) -> str:
         return f"{self.arm} on {self.settings.env}, seed {self.seed}"
 
 
-def plan_runs(study: Study, study_folder: Path, arms: Sequence[str], envs: Sequence[str]) -> list[Run]:
+def plan_runs(
+    study: Study, study_folder: Path, arms: Sequence[str], envs: Sequence[str], seeds: Sequence[int] = ()
+) -> list[Run]:
     """
     List the runs seed by seed, so that an unfinished study is balanced and all arms meet the same load on the machine.
 
-    :param arms: The arms to keep; none means all. Likewise ``envs``.
+    :param arms: The arms to keep; none means all. Likewise ``envs`` and ``seeds``.
     """
     require_known("arm", arms, study.arms)
     require_known("environment", envs, study.envs)
+    require_known("seed", map(str, seeds), map(str, study.seeds))
     cells = []
     for env in dict.fromkeys(envs or study.envs):
         register_environment(env, study.gym_packages)
@@ -44,7 +48,7 @@ def plan_runs(study: Study, study_folder: Path, arms: Sequence[str], envs: Seque
                 cells.append((arm, _settings(study, study_folder, arm, env)))
             except ValueError as error:
                 raise ValueError(f"Arm {arm!r} on {env}: {error}") from error
-    return [Run(arm, seed, settings) for seed in study.seeds for arm, settings in cells]
+    return [Run(arm, seed, settings) for seed in dict.fromkeys(seeds or study.seeds) for arm, settings in cells]
 
 
 def _settings(study: Study, study_folder: Path, arm_name: str, env: str) -> Settings:
@@ -58,13 +62,19 @@ def _settings(study: Study, study_folder: Path, arm_name: str, env: str) -> Sett
     # Training would fall back on the shipped settings, and the report would credit them to this file.
     if config and not read_entries(config).keys() & {env, "atari" if ExperimentManager.is_atari(env) else "default"}:
         raise ValueError(f"{arm.config} has no entry for this environment.")
+    goal = None
+    if arm.until_threshold:
+        if task.threshold is None:
+            raise ValueError("until_threshold needs a threshold, in the study or for this environment.")
+        goal = Goal(score=task.threshold, window=task.window)
     try:
         return Settings(
             algo=arm.algo,
             env=env,
             hyperparams=entry,
             episodes=task.episodes,
-            seconds=task.seconds,
+            seconds=arm.seconds or task.seconds,
+            goal=goal,
             evaluation_episodes=task.evaluation_episodes,
             evaluate_every=task.evaluate_every,
             log=study.log,

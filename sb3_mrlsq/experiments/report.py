@@ -118,7 +118,8 @@ def _draw_figures(study: Study, results: dict[str, EnvResults], folder: Path, pr
 
 
 def _provenance(results: dict[str, EnvResults]) -> Iterator[str]:
-    origins = (_describe(curve.provenance) for env in results.values() for runs in env.curves.values() for curve in runs)
+    curves = (curve for env in results.values() for runs in env.curves.values() for curve in runs)
+    origins = (". Resumed with ".join(map(_describe, [curve.provenance, *curve.resumed_with])) for curve in curves)
     for origin, count in Counter(origins).items():
         yield f"- {count} runs: {text(origin)}"
 

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,13 +15,15 @@ from filelock import FileLock, Timeout
 from joblib import cpu_count
 from tqdm import tqdm
 
+from sb3_mrlsq.experiments.checkpoint import curve_so_far
 from sb3_mrlsq.experiments.cluster import map_on_ray
 from sb3_mrlsq.experiments.curve import Curve, read_curve, write_curve
 from sb3_mrlsq.experiments.plan import Run, plan_runs
 from sb3_mrlsq.experiments.processes import map_in_processes
-from sb3_mrlsq.experiments.study import curve_path, read_study, results_folder
+from sb3_mrlsq.experiments.study import checkpoint_path, curve_path, read_study, results_folder
 from sb3_mrlsq.experiments.training import train
 from sb3_mrlsq.integrations.zoo.commands import short_errors
+from sb3_mrlsq.integrations.zoo.run_manager import CHECKPOINT_SECONDS
 
 Redo = Literal["changed", "all"]
 
@@ -46,7 +48,9 @@ def run_study(
     gpus: float = 0,
     arms: Sequence[str] = (),
     envs: Sequence[str] = (),
+    seeds: Sequence[int] = (),
     redo: Redo | None = None,
+    checkpoint_every: float | None = None,
 ) -> Outcome:
     """
     Train every run that has no curve in ``folder``, and write each curve as it arrives. A failed run stops no other.
@@ -58,16 +62,23 @@ def run_study(
     :param gpus: The GPUs that each run reserves on the cluster; it may be a fraction.
     :param arms: Run only these arms.
     :param envs: Run only these environments.
-    :param redo: Repeat finished runs: "all", or those whose settings have "changed".
+    :param seeds: Run only these seeds.
+    :param redo: Start runs again, finished or not: "all", or those whose settings have "changed".
+    :param checkpoint_every: Seconds between a run's checkpoints; 0 saves none. The default is 600, but 0 on a cluster,
+        whose nodes would have to share ``folder``.
     """
     for name, count in {"workers": workers, "threads": threads}.items():
         if count is not None and count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}.")
     if gpus and not ray_address:
         raise ValueError("--gpus reserves GPUs on a Ray cluster. For local runs, use --device.")
+    if checkpoint_every is None:
+        checkpoint_every = 0 if ray_address else CHECKPOINT_SECONDS
+    if not checkpoint_every >= 0:
+        raise ValueError(f"checkpoint_every must be 0 or more, not {checkpoint_every}.")
     study_file = Path(study_file)
     study = read_study(study_file)
-    runs = plan_runs(study, study_file.parent, arms, envs)
+    runs = plan_runs(study, study_file.parent, arms, envs, seeds)
     folder = results_folder(study_file, folder)
     outcome = Outcome()
     pending: list[Run] = []
@@ -77,13 +88,19 @@ def run_study(
         raise ValueError(f"Another process is running a study in {folder}.") from None
     with lock:
         for run in runs:
-            (pending if _is_due(run, _path(folder, run), redo) else outcome.skipped).append(run)
+            checkpoint = _checkpoint(folder, run)
+            if checkpoint.exists() and (redo == "all" or _has_changed(run, curve_so_far(checkpoint), "interrupted", redo)):
+                checkpoint.unlink()
+            if checkpoint.exists() or _is_due(run, _path(folder, run), redo):
+                pending.append(replace(run, checkpoint=checkpoint))
+            else:
+                outcome.skipped.append(run)
         print(f"{len(pending)} of {len(runs)} runs to do, into {folder}", flush=True)
         if not pending:
             return outcome
         if ray_address or workers != 1:
             threads = threads or 1
-        job = partial(train, threads=threads, device=device)
+        job = partial(train, threads=threads, device=device, checkpoint_every=checkpoint_every)
         if ray_address:
             results = map_on_ray(job, pending, workers or len(pending), ray_address, threads or 1, gpus)
         else:
@@ -92,6 +109,7 @@ def run_study(
             for done, (run, result) in enumerate(results, 1):
                 if isinstance(result, Curve):
                     write_curve(_path(folder, run), result)
+                    _checkpoint(folder, run).unlink(missing_ok=True)
                     outcome.finished.append(run)
                 else:
                     outcome.failed.append((run, result))
@@ -105,13 +123,20 @@ def _path(folder: Path, run: Run) -> Path:
     return curve_path(folder, run.settings.env, run.arm, run.seed)
 
 
+def _checkpoint(folder: Path, run: Run) -> Path:
+    # A cluster's workers have other working directories.
+    return checkpoint_path(folder, run.settings.env, run.arm, run.seed).absolute()
+
+
 def _is_due(run: Run, path: Path, redo: Redo | None) -> bool:
-    if redo == "all" or not path.exists():
-        return True
-    changes = read_curve(path).settings.changes_to(run.settings)
+    return redo == "all" or not path.exists() or _has_changed(run, read_curve(path), "finished", redo)
+
+
+def _has_changed(run: Run, stored: Curve, state: str, redo: Redo | None) -> bool:
+    changes = stored.settings.changes_to(run.settings)
     if changes and redo is None:
         raise ValueError(
-            f"The finished run of {run} had other settings: {'; '.join(changes)}. "
+            f"The {state} run of {run} had other settings: {'; '.join(changes)}. "
             "Pass --redo changed to replace such runs, or keep them by renaming the arm or choosing another folder."
         )
     return bool(changes)
@@ -137,12 +162,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--gpus", type=float, default=0, help="GPUs that each run reserves on the cluster")
     parser.add_argument("--arms", nargs="+", default=(), help="run only these arms")
     parser.add_argument("--envs", nargs="+", default=(), help="run only these environments")
-    parser.add_argument("--redo", choices=("changed", "all"), help="repeat finished runs whose settings changed, or all")
+    parser.add_argument("--seeds", nargs="+", type=int, default=(), help="run only these seeds")
+    parser.add_argument("--redo", choices=("changed", "all"), help="start again the runs whose settings changed, or all")
+    parser.add_argument(
+        "--checkpoint-every", type=float, metavar="SECONDS", help="0 saves no checkpoints (default: 600, or 0 on Ray)"
+    )
     try:
         with short_errors("experiment"):
             outcome = run_study(**vars(parser.parse_args(argv)))
     except KeyboardInterrupt:
-        print("Interrupted. Finished runs are kept; the same command does the rest.", file=sys.stderr)
+        print("Interrupted. Finished runs and checkpoints are kept; the same command does the rest.", file=sys.stderr)
         sys.exit(130)
     if outcome.failed:
         run, failure = outcome.failed[0]

@@ -61,12 +61,16 @@ class Arm(Section):
 
     :param config: A hyperparameter file, or "bare" for none. The default is the algorithm's shipped file.
     :param per_env: Further overrides for single environments.
+    :param seconds: Replaces the study's limit on training time.
+    :param until_threshold: End each run when it reaches the threshold.
     """
 
     algo: str
     config: str | None = None
     hyperparams: Hyperparams = {}
     per_env: dict[str, Hyperparams] = {}
+    seconds: Count | None = None
+    until_threshold: bool = False
 
 
 class Task(Section):
@@ -163,4 +167,12 @@ def results_folder(study_file: Path, folder: str | Path | None) -> Path:
 
 
 def curve_path(folder: Path, env: str, arm: str, seed: int) -> Path:
-    return folder / "curves" / quote(env.replace("/", "-")) / f"{quote(arm, safe=' =,+')}.seed{seed}.json.gz"
+    return folder / "curves" / f"{_run_name(env, arm, seed)}.json.gz"
+
+
+def checkpoint_path(folder: Path, env: str, arm: str, seed: int) -> Path:
+    return folder / "checkpoints" / f"{_run_name(env, arm, seed)}.zip"
+
+
+def _run_name(env: str, arm: str, seed: int) -> str:
+    return f"{quote(env.replace('/', '-'))}/{quote(arm, safe=' =,+')}.seed{seed}"
