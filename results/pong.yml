@@ -10,9 +10,10 @@ arms:
   Adam twin: {algo: mrls_dqn, hyperparams: {<<: *short, head: adam}}
   HistoricalBestDQN: {algo: hb_dqn, hyperparams: *short}
   LSDQN: {algo: ls_dqn, hyperparams: *short}
-  zoo DQN: {algo: dqn}  # ten million steps, unless the study sets seconds
+  zoo DQN: {algo: dqn, until_threshold: true}
   SB3 with our schedule:
     algo: dqn
+    until_threshold: true
     hyperparams:
       n_timesteps: 1000000
       exploration_fraction: 0.025
