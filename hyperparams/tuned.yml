@@ -1,4 +1,4 @@
-# For mrls_dqn, hb_dqn and ls_dqn alike: each skips the settings of another head.
+# For mrls_dqn, hb_dqn and ls_dqn alike: each skips the settings of another head. In a copy given to -conf, remove those.
 # A setting that an entry leaves out takes the policy's default.
 
 default:

@@ -16,12 +16,12 @@ def series(values, steps):
     return Series.from_points([(step, step / 100, value) for step, value in zip(steps, values, strict=True)])
 
 
-def store(folder, arm, seed, returns, steps=(10, 20, 30, 40), env="E", evaluations=((), ()), logged=None, **settings):
+def store(folder, arm, seed, returns, steps=(10, 20, 30, 40), env="E", evaluations=((), ()), logged=None, end=50, **settings):
     curve = Curve(
         settings=Settings(algo="dqn", env=env, **{"hyperparams": {}} | settings),
         seed=seed,
         provenance=PROVENANCE,
-        steps=50,
+        steps=end,
         seconds=0.5,
         returns=series(returns, steps),
         evaluations=series(*evaluations),
@@ -89,6 +89,20 @@ def test_the_default_scale_spans_the_study_and_the_threshold_is_the_baseline_s_f
     table = scores(tmp_path, "window: 1\nbaseline: b")
     assert table["normalised_final"].tolist() == [3 / 8, 4 / 8]
     assert table["steps_to_threshold"].tolist() == [np.inf, 20]
+
+
+def test_an_arm_that_ends_at_the_threshold_leaves_the_others_scores_alone(tmp_path):
+    store(tmp_path, "a", 0, [0, 0, 4, 8])
+    store(tmp_path, "b", 0, [0, 4], steps=[10, 20], end=20, goal={"score": 4, "window": 1})
+    arms = "{a: {algo: dqn}, b: {algo: dqn, until_threshold: true}}"
+    path = study(tmp_path, "window: 1\nthreshold: 4", arms)
+    table = load_results(read_study(path), tmp_path / "study")["E"].scores
+    expected = [[8, (10 * 4 + 10 * 8) / 50 / 8, 0, 30], [np.nan, np.nan, np.nan, 20]]
+    np.testing.assert_allclose(table[["final", "area", "drop", "steps_to_threshold"]], expected)
+    report = write_report(path).read_text()
+    assert "P(higher final)" not in report and "set to end" not in report
+    report = write_report(study(tmp_path, "window: 1\nthreshold: 6", arms)).read_text()
+    assert "b on E was set to end at a mean of 4 over 1" in report
 
 
 def test_an_episode_budget_weighs_episodes_equally(tmp_path):

@@ -138,6 +138,8 @@ def test_changed_settings_replace_curves_only_on_request(study):
     study.write_text(study.read_text().replace("0.5", "0.6"))
     with pytest.raises(ValueError, match=r"b on Staircase-v0, seed 0 had other settings: gamma: 0.5 -> 0.6"):
         run_study(study, workers=1)
+    with pytest.raises(ValueError, match="redo must be"):
+        run_study(study, workers=1, redo=False)
     assert [item.arm for item in run_study(study, workers=1, redo="changed").finished] == ["b", "b"]
     assert run_study(study, workers=1).finished == []
     assert [item.arm for item in run_study(study, workers=1, redo="all", arms=["a"]).finished] == ["a", "a"]

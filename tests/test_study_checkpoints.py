@@ -1,12 +1,14 @@
 """A study's runs go on from their checkpoints."""
 
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from stable_baselines3.common.logger import Logger
 
 from sb3_mrlsq.common.environments import episodes
 from sb3_mrlsq.common.environments.state import UncapturableError
+from sb3_mrlsq.common.storage.archive import open_archive
 from sb3_mrlsq.experiments import recorder, run, training
 from sb3_mrlsq.experiments.checkpoint import curve_so_far, load_model
 from sb3_mrlsq.experiments.curve import read_curve
@@ -67,7 +69,7 @@ def only_curve(folder):
     [
         ("dqn", "CartPole-v1", "learning_rate: lin_1e-2, exploration_fraction: 0.9"),
         ("dqn", "CartPole-v1", "n_envs: 2, normalize: true, n_steps: 3, exploration_final_eps: 0.5"),
-        ("qrdqn", "CartPole-v1", "exploration_final_eps: 0.5"),
+        ("qrdqn", "CartPole-v1", "optimize_memory_usage: true, replay_buffer_kwargs: {handle_timeout_termination: false}"),
         ("dqn", "BreakoutNoFrameskip-v4", "exploration_final_eps: 0.5"),
         ("mrls_dqn", "CartPole-v1", "learning_rate: lin_1e-2, normalize: true, exploration_fraction: 0.9"),
         ("hb_dqn", "CartPole-v1", "n_envs: 2"),
@@ -112,18 +114,51 @@ def test_a_checkpoint_with_other_settings_is_dropped_only_on_request(study, tmp_
     assert only_curve(tmp_path).resumed_with == []
 
 
-def test_an_interrupted_repeat_goes_on_unless_it_is_asked_for_again(study, tmp_path):
+def test_an_interrupted_repeat_mixes_in_no_old_curve_and_loses_none(study, tmp_path):
+    study.write_text(study.read_text().replace("seeds: 1", "seeds: 2"))
     run_study(study, workers=1)
-    for redo, resumes in ((None, 1), ("all", 0)):
+    for redo, resumes in ((None, [1, 0]), ("all", [0, 0])):
+        old = [path.read_bytes() for path in sorted(tmp_path.rglob("*.gz"))]
         interrupt(study, redo="all")
-        assert len(run_study(study, workers=1, redo=redo).finished) == 1
-        assert len(only_curve(tmp_path).resumed_with) == resumes
+        assert [path.read_bytes() for path in sorted(tmp_path.rglob("*.old"))] == old
+        assert len(run_study(study, workers=1, redo=redo).finished) == 2
+        assert [len(read_curve(path).resumed_with) for path in sorted(tmp_path.rglob("*seed*"))] == resumes
+
+
+def test_a_time_limit_can_change_unless_it_has_passed(study, tmp_path):
+    text = study.read_text()
+    study.write_text(f"{text}\nseconds: 31")
+    interrupt(study)
+    study.write_text(f"{text}\nseconds: 20")
+    with pytest.raises(ValueError, match="seconds: 31 -> 20"):
+        run_study(study, workers=1)
+    study.write_text(f"{text}\nseconds: 35")
+    run_study(study, workers=1)
+    curve = only_curve(tmp_path)
+    assert (curve.steps, curve.settings.seconds, len(curve.resumed_with)) == (35, 35, 1)
+
+
+def test_a_run_outlives_a_checkpoint_that_cannot_be_written(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("zipfile.ZipFile.writestr", Mock(side_effect=OSError("No space left on device")))
+    with pytest.warns(UserWarning, match=r"a\.seed0\.zip could not be saved: No space"):
+        run_study(study, workers=1, checkpoint_every=8)
+    assert only_curve(tmp_path).steps == 40
+
+
+def test_only_stored_observations_are_saved_and_drafts_go_with_the_checkpoint(study):
+    study.write_text(study.read_text().replace("buffer_size: 100", "buffer_size: 1000"))
+    checkpoint = interrupt(study)
+    with open_archive(checkpoint, ["checkpoint of an SB3 algorithm"]) as reader:
+        assert len(reader.read("replay", "observations")) == 25
+    checkpoint.with_name(f".{checkpoint.name}.0.99999999.part").touch()
+    run_study(study, workers=1)
+    assert not list(checkpoint.parent.iterdir())
 
 
 def test_a_damaged_checkpoint_is_named_and_kept(study):
     checkpoint = interrupt(study)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-40])
-    with pytest.raises(ValueError, match=r"a\.seed0\.zip is truncated.*Delete it to start that run again"):
+    with pytest.raises(ValueError, match=r"is truncated.*To start that run again, delete .*a\.seed0\.zip"):
         run_study(study, workers=1)
     assert checkpoint.exists()
 

@@ -1,17 +1,21 @@
 """The checkpoint of a study's run, for SB3's algorithms as for ours. It holds the curve so far, so the two cannot disagree."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_mrlsq.common.environments.episodes import episode_state, resume_episodes
+from sb3_mrlsq.common.observations import map_parts
 from sb3_mrlsq.common.persistence import PersistentDQN
-from sb3_mrlsq.common.storage.archive import open_archive, write_archive
+from sb3_mrlsq.common.storage.archive import Reader, open_archive, write_archive
 from sb3_mrlsq.common.storage.generators import generator_states, restore_generators
 from sb3_mrlsq.common.storage.normalization import normalization_state, restore_normalization
 from sb3_mrlsq.experiments.curve import Curve, CurveError
@@ -20,7 +24,7 @@ from sb3_mrlsq.integrations.zoo.algorithms import algorithm_class
 from sb3_mrlsq.integrations.zoo.manager import Manager
 
 _SB3_KIND = "checkpoint of an SB3 algorithm"
-_KINDS = ("checkpoint", _SB3_KIND)
+_SB3_OBSERVATIONS = {"observations", "next_observations"}
 # What learn() changes in DQN and QRDQN, besides the networks, the buffer and the episodes.
 _SB3_PROGRESS = (
     *("num_timesteps", "_n_calls", "_n_updates", "_episode_num", "_current_progress_remaining"),
@@ -45,7 +49,11 @@ class StudyCheckpoint(BaseCallback):
         # With no step taken, there is nothing to lose.
         if self.n_calls and self.recorder.seconds - self._saved_at >= self.every_seconds:
             with self.recorder.off_the_clock():
-                save_run(self.path, self.model, self.recorder.curve())
+                try:
+                    save_run(self.path, self.model, self.recorder.curve())
+                except OSError as error:
+                    # The curve is small, and may well fit where a replay buffer does not.
+                    warnings.warn(f"The run goes on, but {self.path} could not be saved: {error}", stacklevel=1)
             self._saved_at = self.recorder.seconds
 
 
@@ -58,17 +66,14 @@ def save_run(path: Path, model: BaseAlgorithm, curve: Curve) -> None:
 
 
 def curve_so_far(path: Path) -> Curve:
-    try:
-        with open_archive(path, _KINDS) as reader:
-            return Curve.model_validate_json(reader.read("curve"))
-    except ValueError as error:
-        raise CurveError(f"{error} Delete it to start that run again.") from error
+    with _open(path) as reader:
+        return Curve.model_validate_json(reader.read("curve"))
 
 
 def load_model(path: Path, manager: Manager, env: VecEnv, logger: Logger) -> BaseAlgorithm:
     """:param logger: Is given the values that were waiting to be written."""
     algorithm = algorithm_class(manager.algo)
-    with open_archive(path, _KINDS) as reader:
+    with _open(path) as reader:
         for key, value in reader.read("unwritten_log").items():
             logger.record(key, value)
         if issubclass(algorithm, PersistentDQN):
@@ -78,12 +83,25 @@ def load_model(path: Path, manager: Manager, env: VecEnv, logger: Logger) -> Bas
     return model
 
 
+@contextmanager
+def _open(path: Path) -> Iterator[Reader]:
+    try:
+        with open_archive(path, ["checkpoint", _SB3_KIND]) as reader:
+            yield reader
+    except ValueError as error:
+        raise CurveError(f"{error} To start that run again, delete {path}") from error
+
+
 def _sb3_content(model: Any) -> dict[str, Any]:
-    normalizer = model.get_vec_normalize_env()
+    normalizer, buffer = model.get_vec_normalize_env(), model.replay_buffer
+    replay = {name: value for name, value in vars(buffer).items() if name not in ("device", "env")}
+    # With optimize_memory_usage, the latest observation is one row past the last transition.
+    for name in replay.keys() & _SB3_OBSERVATIONS:
+        replay[name] = map_parts(lambda rows: rows[: buffer.size() + 1], replay[name])
     return {
         "parameters": model.get_parameters(),
         "progress": {name: getattr(model, name) for name in _SB3_PROGRESS},
-        "replay": {name: value for name, value in vars(model.replay_buffer).items() if name not in ("device", "env")},
+        "replay": replay,
         "episodes": episode_state(model),
         "normalization": None if normalizer is None else normalization_state(normalizer),
         "generators": {"actions": model.action_space.np_random.bit_generator.state, **generator_states(model.device)},
@@ -93,8 +111,10 @@ def _sb3_content(model: Any) -> dict[str, Any]:
 def _restore_sb3(model: Any, read: Callable[[str], Any]) -> None:
     model.set_parameters(read("parameters"))
     vars(model).update(read("progress"))
-    buffer = model.replay_buffer
-    vars(buffer).update(read("replay"))
+    buffer, replay = model.replay_buffer, read("replay")
+    for name in replay.keys() & _SB3_OBSERVATIONS:
+        map_parts(lambda rows, saved: np.copyto(rows[: len(saved)], saved), getattr(buffer, name), replay.pop(name))
+    vars(buffer).update(replay)
     resume_episodes(model, read("episodes"))
     if model._last_obs is None:
         # The episodes were cut, so no return may reach past their last stored step.

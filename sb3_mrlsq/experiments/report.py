@@ -23,7 +23,7 @@ def load_results(study: Study, folder: Path, greedy: bool = False) -> dict[str, 
     for env in study.envs:
         curves = {arm: runs for arm in study.arms if (runs := _read_runs(study, folder, env, arm, greedy))}
         if curves:
-            results[env] = EnvResults(study.task(env), curves, study.baseline, greedy)
+            results[env] = EnvResults(study, env, curves, greedy)
     if not results:
         raise ValueError(f"{folder} holds no run of this study with a finished episode. Run `sb3-mrlsq experiment` first.")
     return results
@@ -80,6 +80,9 @@ def _warnings(study: Study, results: dict[str, EnvResults]) -> Iterator[str]:
                 yield f"{arm} on {env} lacks seeds {seeds}: not run, failed, or without a finished episode."
             if short := sum(len(curve.returns.values) < (curve.settings.episodes or 0) for curve in curves):
                 yield f"{arm} on {env}: {short} runs used up their steps or seconds before their episodes."
+            task, goal = study.task(env), curves[0].settings.goal if curves else None
+            if goal and (goal.score, goal.window) != (task.threshold, task.window):
+                yield f"{arm} on {env} was set to end at a mean of {goal.score:g} over {goal.window}, not at this threshold."
     for key in study.log:
         if not any(env.logged(key) for env in results.values()):
             yield f"No run logged {key}."

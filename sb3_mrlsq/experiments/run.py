@@ -8,24 +8,22 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 import numpy as np
 from filelock import FileLock, Timeout
 from joblib import cpu_count
 from tqdm import tqdm
 
-from sb3_mrlsq.experiments.checkpoint import curve_so_far
 from sb3_mrlsq.experiments.cluster import map_on_ray
-from sb3_mrlsq.experiments.curve import Curve, read_curve, write_curve
+from sb3_mrlsq.experiments.curve import Curve
 from sb3_mrlsq.experiments.plan import Run, plan_runs
 from sb3_mrlsq.experiments.processes import map_in_processes
-from sb3_mrlsq.experiments.study import checkpoint_path, curve_path, read_study, results_folder
+from sb3_mrlsq.experiments.run_files import Redo, RunFiles
+from sb3_mrlsq.experiments.study import read_study, results_folder
 from sb3_mrlsq.experiments.training import train
 from sb3_mrlsq.integrations.zoo.commands import short_errors
 from sb3_mrlsq.integrations.zoo.run_manager import CHECKPOINT_SECONDS
-
-Redo = Literal["changed", "all"]
 
 
 @dataclass
@@ -70,6 +68,8 @@ def run_study(
     for name, count in {"workers": workers, "threads": threads}.items():
         if count is not None and count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}.")
+    if redo not in (None, *get_args(Redo)):
+        raise ValueError(f"redo must be None, 'changed' or 'all', not {redo!r}.")
     if gpus and not ray_address:
         raise ValueError("--gpus reserves GPUs on a Ray cluster. For local runs, use --device.")
     if checkpoint_every is None:
@@ -88,11 +88,9 @@ def run_study(
         raise ValueError(f"Another process is running a study in {folder}.") from None
     with lock:
         for run in runs:
-            checkpoint = _checkpoint(folder, run)
-            if checkpoint.exists() and (redo == "all" or _has_changed(run, curve_so_far(checkpoint), "interrupted", redo)):
-                checkpoint.unlink()
-            if checkpoint.exists() or _is_due(run, _path(folder, run), redo):
-                pending.append(replace(run, checkpoint=checkpoint))
+            files = RunFiles(folder, run)
+            if files.prepare(redo):
+                pending.append(replace(run, checkpoint=files.checkpoint))
             else:
                 outcome.skipped.append(run)
         print(f"{len(pending)} of {len(runs)} runs to do, into {folder}", flush=True)
@@ -108,8 +106,7 @@ def run_study(
         with closing(results), tqdm(total=len(pending), unit="run", smoothing=0, disable=None) as progress:
             for done, (run, result) in enumerate(results, 1):
                 if isinstance(result, Curve):
-                    write_curve(_path(folder, run), result)
-                    _checkpoint(folder, run).unlink(missing_ok=True)
+                    RunFiles(folder, run).finish(result)
                     outcome.finished.append(run)
                 else:
                     outcome.failed.append((run, result))
@@ -117,29 +114,6 @@ def run_study(
                 progress.write(f"[{done}/{len(pending)}] {run}: {_summary(result, study.task(run.settings.env).window)}")
                 sys.stdout.flush()
     return outcome
-
-
-def _path(folder: Path, run: Run) -> Path:
-    return curve_path(folder, run.settings.env, run.arm, run.seed)
-
-
-def _checkpoint(folder: Path, run: Run) -> Path:
-    # A cluster's workers have other working directories.
-    return checkpoint_path(folder, run.settings.env, run.arm, run.seed).absolute()
-
-
-def _is_due(run: Run, path: Path, redo: Redo | None) -> bool:
-    return redo == "all" or not path.exists() or _has_changed(run, read_curve(path), "finished", redo)
-
-
-def _has_changed(run: Run, stored: Curve, state: str, redo: Redo | None) -> bool:
-    changes = stored.settings.changes_to(run.settings)
-    if changes and redo is None:
-        raise ValueError(
-            f"The {state} run of {run} had other settings: {'; '.join(changes)}. "
-            "Pass --redo changed to replace such runs, or keep them by renaming the arm or choosing another folder."
-        )
-    return bool(changes)
 
 
 def _summary(result: Curve | BaseException, window: int) -> str:
@@ -162,8 +136,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--gpus", type=float, default=0, help="GPUs that each run reserves on the cluster")
     parser.add_argument("--arms", nargs="+", default=(), help="run only these arms")
     parser.add_argument("--envs", nargs="+", default=(), help="run only these environments")
-    parser.add_argument("--seeds", nargs="+", type=int, default=(), help="run only these seeds")
-    parser.add_argument("--redo", choices=("changed", "all"), help="start again the runs whose settings changed, or all")
+    parser.add_argument("--seeds", nargs="+", type=int, default=(), help="run only these seeds, such as 101 102")
+    parser.add_argument("--redo", choices=get_args(Redo), help="start again the runs whose settings changed, or all")
     parser.add_argument(
         "--checkpoint-every", type=float, metavar="SECONDS", help="0 saves no checkpoints (default: 600, or 0 on Ray)"
     )
@@ -171,10 +145,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         with short_errors("experiment"):
             outcome = run_study(**vars(parser.parse_args(argv)))
     except KeyboardInterrupt:
-        print("Interrupted. Finished runs and checkpoints are kept; the same command does the rest.", file=sys.stderr)
+        print("Interrupted. The same command, without --redo all, goes on from the last checkpoints.", file=sys.stderr)
         sys.exit(130)
     if outcome.failed:
         run, failure = outcome.failed[0]
         print(f"\nThe first failure, {run}:", file=sys.stderr)
         traceback.print_exception(failure)
-        sys.exit(f"error: {len(outcome.failed)} runs failed and have no curve. The same command tries them again.")
+        sys.exit(
+            f"error: {len(outcome.failed)} runs failed and have no curve. The same command, without --redo all, retries them."
+        )

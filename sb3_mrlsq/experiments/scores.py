@@ -8,7 +8,7 @@ import pandas as pd
 
 from sb3_mrlsq.experiments.curve import Curve, Series
 from sb3_mrlsq.experiments.statistics import iqm
-from sb3_mrlsq.experiments.study import Task
+from sb3_mrlsq.experiments.study import Study
 
 Axis = Literal["steps", "episodes", "seconds"]
 
@@ -82,18 +82,17 @@ class EnvResults:
     The finished runs of one environment.
 
     :param curves: Each arm's curves; none of the lists is empty.
-    :param baseline: The arm whose final score is the default threshold.
     :param greedy: Whether to score the greedy evaluations instead of the training episodes.
     """
 
-    def __init__(self, task: Task, curves: dict[str, list[Curve]], baseline: str, greedy: bool) -> None:
-        self.task = task
+    def __init__(self, study: Study, env: str, curves: dict[str, list[Curve]], greedy: bool) -> None:
+        self.task = task = study.task(env)
         self.curves = curves
         self.traces = {
             arm: [Trace.smooth(c.evaluations, c, 1) if greedy else Trace.smooth(c.returns, c, task.window) for c in runs]
             for arm, runs in curves.items()
         }
-        self.scale = self._scale(baseline)
+        self.scale = self._scale(study)
         self.scores = pd.DataFrame(
             {"arm": arm, "seed": curve.seed, **self._score(curve, trace)}
             for arm in curves
@@ -113,25 +112,31 @@ class EnvResults:
         """One score of each of the arm's runs."""
         return self.scores.loc[self.scores["arm"] == arm, name].to_numpy()
 
-    def _scale(self, baseline: str) -> Scale:
+    def _scale(self, study: Study) -> Scale:
         traces = [trace for runs in self.traces.values() for trace in runs]
         seen = np.concatenate([trace.values[trace.settled :] for trace in traces])
         low, high = self.task.score_range or (seen.min(), seen.max())
         threshold = self.task.threshold
         if threshold is None:
-            finals = [trace.values[-1] for trace in self.traces.get(baseline, [])]
+            finals = [trace.values[-1] for trace in self.traces.get(study.baseline, [])]
             threshold = float(iqm(np.array(finals))) if finals else np.nan
         axis: Axis = "episodes" if self.task.episodes else "steps"
+        # An arm with a limit of its own must not shorten the others' areas.
+        whole = [trace for arm, runs in self.traces.items() if not study.arms[arm].may_end_early for trace in runs]
+        horizon = min(trace.ends[axis] for trace in whole or traces)
         # Runs that all score the same normalise to zero.
-        return Scale(low, high if high > low else low + 1, threshold, axis, min(trace.ends[axis] for trace in traces))
+        return Scale(low, high if high > low else low + 1, threshold, axis, horizon)
 
     def _score(self, curve: Curve, trace: Trace) -> dict[str, float]:
-        scale, final = self.scale, trace.values[-1]
+        scale = self.scale
+        # A run that ends at a score has no last score of its own.
+        final = np.nan if curve.settings.goal else trace.values[-1]
+        area = trace.mean_until(scale.axis, scale.horizon) if trace.ends[scale.axis] >= scale.horizon else np.nan
         return {
             "final": final,
             "greedy": curve.evaluations.values[-1] if curve.evaluations.values else np.nan,
             "normalised_final": scale.normalise(final),
-            "area": scale.normalise(trace.mean_until(scale.axis, scale.horizon)),
+            "area": scale.normalise(area),
             "drop": scale.normalise(trace.values[trace.settled :].max()) - scale.normalise(final),
             **{str(axis): end for axis, end in trace.ends.items()},
             **{f"{axis}_to_threshold": trace.first_reaching(scale.threshold, axis) for axis in trace.ends},

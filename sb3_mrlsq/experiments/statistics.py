@@ -63,6 +63,8 @@ def _pooled_iqm(strata: Strata) -> np.ndarray:
 
 
 def _bootstrap(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> Estimate:
+    if np.isnan(np.concatenate(strata)).any():
+        return Estimate(np.nan, np.nan, np.nan)
     return Estimate(float(statistic(strata)), *map(float, _interval(statistic, strata)))
 
 

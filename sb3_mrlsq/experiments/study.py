@@ -72,6 +72,10 @@ class Arm(Section):
     seconds: Count | None = None
     until_threshold: bool = False
 
+    @property
+    def may_end_early(self) -> bool:
+        return self.until_threshold or self.seconds is not None
+
 
 class Task(Section):
     """What the study sets for all environments, and each environment may set again."""

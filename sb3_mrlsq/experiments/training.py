@@ -41,7 +41,7 @@ def train(run: Run, threads: int | None, device: str, checkpoint_every: float = 
         env = cleanup.enter_context(closing(manager.create_envs(manager.n_envs, no_log=True)))
         logger = Logger(folder=None, output_formats=[])
         if run.checkpoint and run.checkpoint.exists():
-            start = curve_so_far(run.checkpoint)
+            start = curve_so_far(run.checkpoint).model_copy(update={"settings": settings})
             model = load_model(run.checkpoint, manager, env, logger)
             start.resumed_with.append(describe_process(model.device))
         else:

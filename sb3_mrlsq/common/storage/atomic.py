@@ -28,6 +28,12 @@ def atomic_write(path: str | os.PathLike) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def remove_with_drafts(path: Path) -> None:
+    """Delete a file, if it exists, and what killed writers of it left."""
+    _remove_abandoned_drafts(path.resolve())
+    path.unlink(missing_ok=True)
+
+
 def _remove_abandoned_drafts(target: Path) -> None:
     """A killed writer leaves its draft behind, and a checkpoint's can take gigabytes."""
     for draft in target.parent.glob(f".{escape(target.name)}.*.*.part"):

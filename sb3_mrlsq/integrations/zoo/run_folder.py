@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_mrlsq.common.storage.atomic import atomic_write
+from sb3_mrlsq.common.storage.atomic import atomic_write, remove_with_drafts
 
 _MARKS_VERSION = 1
 
@@ -110,5 +110,5 @@ class RunFolder:
         return mark
 
     def remove_checkpoint(self) -> None:
-        self.checkpoint.unlink(missing_ok=True)
+        remove_with_drafts(self.checkpoint)
         self._marks.unlink(missing_ok=True)
