@@ -1,15 +1,11 @@
-# The shipped Atari settings, which were tuned on Pong's seeds 0, 1, 2 and 100, against their Adam twin and SB3's DQN.
+# The race to +18. Our shipped settings were tuned on Pong's seeds 0, 1, 2 and 100.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
 window: 20
 log: [value/predicted, value/realised]
-baseline: Adam twin
 arms:
-  MRLSDQN: {algo: mrls_dqn, hyperparams: &short {n_timesteps: 400000}}
-  Adam twin: {algo: mrls_dqn, hyperparams: {<<: *short, head: adam}}
-  HistoricalBestDQN: {algo: hb_dqn, hyperparams: *short}
-  LSDQN: {algo: ls_dqn, hyperparams: *short}
+  MRLSDQN: {algo: mrls_dqn, until_threshold: true}
   zoo DQN: {algo: dqn, until_threshold: true}
   SB3 with our schedule:
     algo: dqn
