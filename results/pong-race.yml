@@ -10,7 +10,7 @@ arms:
   SB3 with our schedule:
     algo: dqn
     until_threshold: true
-    seconds: 5400
+    seconds: 3840
     hyperparams:
       n_timesteps: 1000000
       exploration_fraction: 0.025
