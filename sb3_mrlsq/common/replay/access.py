@@ -86,7 +86,9 @@ class ReplayAccess:
             raise ValueError("There is nothing to learn from: the replay buffer is empty.")
         if not isinstance(buffer, CompactReplayBuffer):
             return sample_custom(buffer, count, model.gamma, normalizer)
-        slots, weights = buffer.draw(count, rng, 1 - model._current_progress_remaining)
+        # Importance weights slow learning, so a short run must not bring them in sooner than a run of the default length.
+        share_of_default = min(model._total_timesteps / model.default_timesteps, 1)
+        slots, weights = buffer.draw(count, rng, (1 - model._current_progress_remaining) * share_of_default)
         batch = buffer.gather(slots, model.n_steps, model.gamma, normalizer)
         return batch if weights is None else batch._replace(weights=weights)
 

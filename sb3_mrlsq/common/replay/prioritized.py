@@ -52,10 +52,11 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
     Draws transitions in proportion to a power of their last TD error.
 
     :param alpha: That power
-    :param beta: Power of the importance weights at the start; it rises to 1 over the run
+    :param beta: Power of the importance weights at the start. It rises to 1 over the run, or over the policy's default
+        number of steps if that is longer
     """
 
-    def __init__(self, *args: Any, alpha: float = 0.6, beta: float = 0.4, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, alpha: float = 0.6, beta: float = 0.0, **kwargs: Any) -> None:
         for name, value in (("alpha", alpha), ("beta", beta)):
             if not 0 <= value <= 1:
                 raise ValueError(f"replay_buffer_kwargs: {name} must be between 0 and 1, not {value!r}.")
