@@ -156,6 +156,9 @@ def test_an_arm_can_end_at_the_threshold_or_on_its_own_time_limit(study, tmp_pat
         run_study(study, workers=1, redo="changed")
         a, b = (read_curve(curve_path(tmp_path / "study", "Staircase-v0", arm, 0)) for arm in "ab")
         assert (a.returns.values, a.settings.seconds, b.settings.seconds, b.steps) == (returns, 1000, 7, 20)
+    study.write_text(STAIRCASE + arms + "window: 2\nthreshold: 98\nseconds: 1000")
+    with pytest.raises(ValueError, match=r"had other settings: until_threshold: .*99.* -> .*98"):
+        run_study(study, workers=1)
 
 
 def test_chosen_seeds_must_be_the_study_s(study):

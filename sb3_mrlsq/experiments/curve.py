@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from sb3_mrlsq.common.storage.atomic import atomic_write
 
@@ -67,7 +67,8 @@ class Settings(Record):
     hyperparams: dict[str, JsonValue]
     episodes: int | None = None
     seconds: int | None = None
-    goal: Goal | None = None
+    # Messages call it what a study file does.
+    goal: Goal | None = Field(default=None, serialization_alias="until_threshold")
     evaluation_episodes: int = 0
     evaluate_every: int | None = None
     log: list[str] = []
@@ -75,7 +76,7 @@ class Settings(Record):
 
     def changes_to(self, other: Settings) -> list[str]:
         """Each difference, as "key: ours -> theirs"."""
-        old, new = (settings.model_dump(exclude={"hyperparams"}) | settings.hyperparams for settings in (self, other))
+        old, new = (each.model_dump(exclude={"hyperparams"}, by_alias=True) | each.hyperparams for each in (self, other))
         values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}
         return [f"{key}: {ours} -> {theirs}" for key, (ours, theirs) in values.items() if ours != theirs]
 
