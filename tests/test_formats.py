@@ -11,7 +11,8 @@ from sb3_mrlsq.common.networks.policies import MlpPolicy
 from sb3_mrlsq.common.settings.recipes import RECIPES
 from sb3_mrlsq.common.storage.archive import FORMAT_VERSION
 from sb3_mrlsq.experiments.curve import read_curve
-from tests.formats.write import MODELS, checkpoint_env, describe, image_model, q_values, replay_sums
+from sb3_mrlsq.experiments.training import train
+from tests.formats.write import MODELS, STUDY_ALGOS, checkpoint_env, describe, image_model, q_values, replay_sums, study_run
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -55,6 +56,17 @@ def test_a_checkpoint_opens_mid_episode(folder, expected):
     assert replay_sums(model) == pytest.approx(expected["checkpoint_replay"])
     assert model.env.step(np.array([0, 1]))[0].ravel().tolist() == pytest.approx(expected["next_observations"], rel=1e-4)
     assert model.learn(40, reset_num_timesteps=False).num_timesteps == expected["checkpoint"]["steps"] + 40
+
+
+@pytest.mark.filterwarnings("error:The environment's state")
+@pytest.mark.parametrize("algo", STUDY_ALGOS)
+def test_a_studys_checkpoint_goes_on(algo, folder, expected):
+    curve = train(study_run(algo, folder / f"study-{algo}.zip", 256), 1, "cpu")
+    earlier, returns = expected["study_returns"][algo], curve.returns.values
+    assert (curve.steps, len(curve.resumed_with)) == (256, 1)
+    assert returns[: len(earlier)] == earlier != returns
+    # No step is lost or repeated: CartPole pays 1 for each.
+    assert curve.returns.steps[-1] == sum(returns)
 
 
 def test_a_curve_opens():

@@ -11,10 +11,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_mrlsq import LSDQN, MRLSDQN, HistoricalBestDQN
 from sb3_mrlsq.common.storage.archive import FORMAT_VERSION
+from sb3_mrlsq.experiments.curve import Settings
+from sb3_mrlsq.experiments.plan import Run
+from sb3_mrlsq.experiments.training import train
 from tests.toys import Noise, small, tensors
 
 STATE = np.array([[0.1, -0.2, 0.03, 0.4]], np.float32)
 MODELS = {"mrls": MRLSDQN, "rbf": MRLSDQN, "hb": HistoricalBestDQN, "ls": LSDQN}
+STUDY_ALGOS = ("dqn", "mrls_dqn")
 
 
 def checkpoint_env():
@@ -38,6 +42,17 @@ def replay_sums(model):
     return [float(part.double().sum()) for part in model.replay_buffer.gather(np.arange(4), 2, 0.5)[:5]]
 
 
+def study_run(algo, checkpoint, steps):
+    entry = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [8]}, "buffer_size": 64, "learning_starts": 16}
+    return Run("a", 0, Settings(algo=algo, env="CartPole-v1", hyperparams={**entry, "n_timesteps": steps}), checkpoint)
+
+
+def write_study_checkpoint(algo, folder):
+    """Give the run's returns."""
+    run = study_run(algo, folder / f"study-{algo}.zip", 128)
+    return train(run, 1, "cpu", checkpoint_every=1e-9).returns.values
+
+
 def main():
     folder, expected = Path(__file__).parent / str(FORMAT_VERSION), {}
     folder.mkdir()
@@ -57,6 +72,7 @@ def main():
     expected["checkpoint"] = describe(model)
     expected["next_observations"] = model.env.step(np.array([0, 1]))[0].ravel().tolist()
     expected["checkpoint_replay"] = replay_sums(model)
+    expected["study_returns"] = {algo: write_study_checkpoint(algo, folder) for algo in STUDY_ALGOS}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
