@@ -161,12 +161,20 @@ def test_priorities_and_weights_worked_by_hand():
     assert weights[:, 0].tolist() == pytest.approx([1] + [0.5] * 8, abs=1e-5)
 
 
-@pytest.mark.parametrize(("budget", "beta"), [(100, 0.1), (400, 0.1), (800, 0.05)])
-def test_beta_rises_from_zero_over_the_longer_of_the_budget_and_the_default(budget, beta):
-    model = small(prioritized_replay=True, replay_buffer_kwargs={"alpha": 1.0})
+@pytest.mark.parametrize(
+    ("budget", "beta_steps", "beta"), [(100, None, 0.1), (400, None, 0.1), (800, None, 0.05), (800, 80, 0.5), (100, 20, 1)]
+)
+def test_beta_rises_over_the_given_steps_or_the_longer_of_the_budget_and_the_default(budget, beta_steps, beta):
+    model = small(prioritized_replay=True, replay_buffer_kwargs={"alpha": 1.0, "beta_steps": beta_steps})
     model.default_timesteps = 400
     # The step at which a callback stops the run is not yet counted as progress.
     model.learn(budget, lambda *_: model.num_timesteps <= 40)
     model.replay_buffer.update_priorities(np.arange(40), np.tile([1.0, 4.0], 20))
     weights = model.replay.sample(200, np.random.default_rng(0)).weights
     assert weights.unique().tolist() == pytest.approx([4**-beta, 1])
+
+
+@pytest.mark.parametrize("steps", [0, -1, "many", float("nan")])
+def test_bad_beta_steps_are_refused_at_construction(steps):
+    with pytest.raises(ValueError, match="beta_steps must be a number of 1 or more"):
+        small(prioritized_replay=True, replay_buffer_kwargs={"beta_steps": steps})

@@ -87,8 +87,8 @@ class ReplayAccess:
         if not isinstance(buffer, CompactReplayBuffer):
             return sample_custom(buffer, count, model.gamma, normalizer)
         # Importance weights slow learning, so a short run must not bring them in sooner than a run of the default length.
-        share_of_default = min(model._total_timesteps / model.default_timesteps, 1)
-        slots, weights = buffer.draw(count, rng, (1 - model._current_progress_remaining) * share_of_default)
+        horizon = getattr(buffer, "beta_steps", None) or max(model._total_timesteps, model.default_timesteps)
+        slots, weights = buffer.draw(count, rng, (1 - model._current_progress_remaining) * (model._total_timesteps / horizon))
         batch = buffer.gather(slots, model.n_steps, model.gamma, normalizer)
         return batch if weights is None else batch._replace(weights=weights)
 

@@ -1,5 +1,6 @@
 """Proportional prioritised replay (Schaul et al., 2016)."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,20 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
     Draws transitions in proportion to a power of their last TD error.
 
     :param alpha: That power
-    :param beta: Power of the importance weights at the start. It rises to 1 over the run, or over the policy's default
-        number of steps if that is longer
+    :param beta: Power of the importance weights at the start
+    :param beta_steps: Steps over which that rises to 1. Left out, the run's budget, or the policy's default one if longer
     """
 
-    def __init__(self, *args: Any, alpha: float = 0.6, beta: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, alpha: float = 0.6, beta: float = 0.0, beta_steps: int | None = None, **kwargs: Any
+    ) -> None:
         for name, value in (("alpha", alpha), ("beta", beta)):
             if not 0 <= value <= 1:
                 raise ValueError(f"replay_buffer_kwargs: {name} must be between 0 and 1, not {value!r}.")
+        if beta_steps is not None and not (isinstance(beta_steps, Real) and beta_steps >= 1):
+            raise ValueError(f"replay_buffer_kwargs: beta_steps must be a number of 1 or more, not {beta_steps!r}.")
         super().__init__(*args, **kwargs)
-        self.alpha, self.beta = alpha, beta
+        self.alpha, self.beta, self.beta_steps = alpha, beta, beta_steps
         self.priorities = SumTree(self.capacity)
         self.highest_priority = 1.0
 
