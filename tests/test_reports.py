@@ -100,7 +100,7 @@ def test_an_arm_that_ends_at_the_threshold_leaves_the_others_scores_alone(tmp_pa
     expected = [[8, (10 * 4 + 10 * 8) / 50 / 8, 0, 30], [np.nan, np.nan, np.nan, 20]]
     np.testing.assert_allclose(table[["final", "area", "drop", "steps_to_threshold"]], expected)
     report = write_report(path).read_text()
-    assert "P(higher final)" not in report and "set to end" not in report
+    assert "against" not in report and "set to end" not in report
     report = write_report(study(tmp_path, "window: 1\nthreshold: 6", arms)).read_text()
     assert "b on E was set to end at a mean of 4 over 1" in report
 

@@ -48,15 +48,13 @@ def comparison_table(results: Sequence[EnvResults], pairs: Sequence[Pair]) -> st
     for arm, other in pairs:
         if all(arm in env.curves and other in env.curves for env in results):
             finals, areas = ([_strata(results, side, name) for side in (arm, other)] for name in ("final", "area"))
-            rows.append(
-                {
-                    "arm": arm,
-                    "against": other,
-                    "P(higher final)": _interval(estimate_improvement(*finals)),
-                    "P(larger area)": _interval(estimate_improvement(*areas)),
-                    "area ratio": _interval(estimate_ratio(*areas)),
-                }
-            )
+            figures = {
+                "P(higher final)": _interval(estimate_improvement(*finals)),
+                "P(larger area)": _interval(estimate_improvement(*areas)),
+                "area ratio": _interval(estimate_ratio(*areas)),
+            }
+            if set(figures.values()) != {NOTHING}:
+                rows.append({"arm": arm, "against": other} | figures)
     return _without_empty_columns(rows)
 
 
