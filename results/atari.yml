@@ -12,6 +12,8 @@ comparisons: [[Hybrid-DQN, Adam-DQN], [MRLSDQN, Adam twin], [MRLSDQN, Adam-DQN]]
 arms:
   MRLSDQN: {algo: mrls_dqn}
   Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
+  HistoricalBestDQN: {algo: hb_dqn}
+  LSDQN: {algo: ls_dqn}
   # The paper gives no warm-up, and the zoo's would take a third of this budget.
   Adam-DQN: {algo: mrls_dqn, config: papers/adam_dqn.yml, hyperparams: {learning_starts: 5000}}
   Hybrid-DQN: {algo: mrls_dqn, config: papers/hybrid_dqn.yml, hyperparams: {learning_starts: 5000}}

@@ -1,4 +1,4 @@
-# Whether the score holds past +18. Prioritised replay anneals over the budget, so these are not pong.yml's runs made longer.
+# pong-beta.yml's first arm, with beta rising to 1 in 400,000 steps instead of a million.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
@@ -6,6 +6,4 @@ steps: 400000
 window: 20
 log: [value/predicted, value/realised]
 arms:
-  MRLSDQN: {algo: mrls_dqn}
-  HistoricalBestDQN: {algo: hb_dqn}
-  LSDQN: {algo: ls_dqn}
+  MRLSDQN: {algo: mrls_dqn, hyperparams: {replay_buffer_kwargs: {beta: 0.4, beta_steps: 400000}}}

@@ -1,9 +1,19 @@
-# Steps to +18 at the shipped settings, which were tuned on Pong's seeds 0, 1, 2 and 100.
+# The shipped settings, which were tuned on Pong's seeds 0, 1, 2 and 100, against SB3's DQN on one machine.
+# Without their seconds, SB3's arms go on to +18.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
 seeds: 101..103
 window: 20
 log: [value/predicted, value/realised]
 arms:
-  MRLSDQN: {algo: mrls_dqn, until_threshold: true}
-  Adam twin: {algo: mrls_dqn, until_threshold: true, hyperparams: {head: adam}}
+  MRLSDQN: {algo: mrls_dqn, hyperparams: {n_timesteps: 300000}}
+  zoo DQN: {algo: dqn, until_threshold: true, seconds: 3600}
+  SB3 with our schedule:
+    algo: dqn
+    until_threshold: true
+    seconds: 3840
+    hyperparams:
+      n_timesteps: 1000000
+      exploration_fraction: 0.025
+      learning_starts: 5000
+      n_steps: 5
