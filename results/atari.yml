@@ -10,10 +10,11 @@ window: 20
 log: [value/predicted, value/realised]
 comparisons: [[Hybrid-DQN, Adam-DQN], [MRLSDQN, Adam twin], [MRLSDQN, Adam-DQN]]
 arms:
-  MRLSDQN: {algo: mrls_dqn}
-  Adam twin: {algo: mrls_dqn, hyperparams: {head: adam}}
-  HistoricalBestDQN: {algo: hb_dqn}
-  LSDQN: {algo: ls_dqn}
+  # With this beta_steps, a run is the start of the shipped million.
+  MRLSDQN: {algo: mrls_dqn, hyperparams: {replay_buffer_kwargs: &million {beta_steps: 1000000}}}
+  Adam twin: {algo: mrls_dqn, hyperparams: {replay_buffer_kwargs: *million, head: adam}}
+  HistoricalBestDQN: {algo: hb_dqn, hyperparams: {replay_buffer_kwargs: *million}}
+  LSDQN: {algo: ls_dqn, hyperparams: {replay_buffer_kwargs: *million}}
   # The paper gives no warm-up, and the zoo's would take a third of this budget.
   Adam-DQN: {algo: mrls_dqn, config: papers/adam_dqn.yml, hyperparams: {learning_starts: 5000}}
   Hybrid-DQN: {algo: mrls_dqn, config: papers/hybrid_dqn.yml, hyperparams: {learning_starts: 5000}}

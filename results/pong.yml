@@ -6,7 +6,8 @@ seeds: 101..103
 window: 20
 log: [value/predicted, value/realised]
 arms:
-  MRLSDQN: {algo: mrls_dqn, hyperparams: {n_timesteps: 300000}}
+  # With this beta_steps, a run is the start of the shipped million.
+  MRLSDQN: {algo: mrls_dqn, hyperparams: {n_timesteps: 300000, replay_buffer_kwargs: {beta_steps: 1000000}}}
   zoo DQN: {algo: dqn, until_threshold: true, seconds: 3600}
   SB3 with our schedule:
     algo: dqn

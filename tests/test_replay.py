@@ -3,6 +3,7 @@
 import io
 import tracemalloc
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -162,9 +163,14 @@ def test_priorities_and_weights_worked_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("budget", "beta_steps", "beta"), [(100, None, 0.1), (400, None, 0.1), (800, None, 0.05), (800, 80, 0.5), (100, 20, 1)]
+    ("budget", "beta_steps", "beta"),
+    [
+        *[(100, None, 0.1), (400, None, 0.1), (800, None, 0.05)],
+        *[(60, None, 0.1), (50, None, 0.8), (48, None, 1)],
+        *[(800, 80, 0.5), (100, 20, 1), (48, 400, 0.1)],
+    ],
 )
-def test_beta_rises_over_the_given_steps_or_the_longer_of_the_budget_and_the_default(budget, beta_steps, beta):
+def test_beta_after_40_steps_of_a_policy_whose_default_budget_is_400(budget, beta_steps, beta):
     model = small(prioritized_replay=True, replay_buffer_kwargs={"alpha": 1.0, "beta_steps": beta_steps})
     model.default_timesteps = 400
     # The step at which a callback stops the run is not yet counted as progress.
@@ -172,6 +178,39 @@ def test_beta_rises_over_the_given_steps_or_the_longer_of_the_budget_and_the_def
     model.replay_buffer.update_priorities(np.arange(40), np.tile([1.0, 4.0], 20))
     weights = model.replay.sample(200, np.random.default_rng(0)).weights
     assert weights.unique().tolist() == pytest.approx([4**-beta, 1])
+
+
+class Lottery(gym.Env):
+    """One step, which pays 1 every tenth time."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(1)
+    draws = 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.draws += 1
+        return np.ones(1, np.float32), float(self.draws % 10 == 0), True, False, {}
+
+
+# Unweighted draws settle where q / (1 - q) = (1 / 9) ** (1 / (1 + alpha)).
+@pytest.mark.parametrize(("beta_steps", "value"), [(None, 0.1), (10**9, 0.202)])
+def test_a_short_run_with_priorities_ends_without_their_bias(beta_steps, value):
+    model = small(
+        env=Lottery(),
+        prioritized_replay=True,
+        replay_buffer_kwargs={"beta_steps": beta_steps},
+        head="adam",
+        n_steps=1,
+        learning_rate=1e-3,
+        buffer_size=100,
+        batch_size=64,
+        train_freq=1,
+    )
+    values = []
+    model.learn(900, lambda *_: values.append(model.q_net(th.ones(1, 1)).item()) or True)
+    assert np.mean(values[-100:]) == pytest.approx(value, abs=0.01)
 
 
 @pytest.mark.parametrize("steps", [0, -1, "many", float("nan")])

@@ -86,11 +86,19 @@ class ReplayAccess:
             raise ValueError("There is nothing to learn from: the replay buffer is empty.")
         if not isinstance(buffer, CompactReplayBuffer):
             return sample_custom(buffer, count, model.gamma, normalizer)
-        # Importance weights slow learning, so a short run must not bring them in sooner than a run of the default length.
-        horizon = getattr(buffer, "beta_steps", None) or max(model._total_timesteps, model.default_timesteps)
-        slots, weights = buffer.draw(count, rng, (1 - model._current_progress_remaining) * (model._total_timesteps / horizon))
+        slots, weights = buffer.draw(count, rng, self._beta_progress())
         batch = buffer.gather(slots, model.n_steps, model.gamma, normalizer)
         return batch if weights is None else batch._replace(weights=weights)
+
+    def _beta_progress(self) -> float:
+        """How much of its rise prioritised replay's beta has made."""
+        model = self.model
+        budget, spent = model._total_timesteps, 1 - model._current_progress_remaining
+        if beta_steps := getattr(model.replay_buffer, "beta_steps", None):
+            return spent * (budget / beta_steps)
+        # Importance weights slow learning, so a short run brings them in no sooner than one of the default length.
+        # Without them values are biased, so every run has them in full for its last sixth.
+        return max(spent * min(budget / model.default_timesteps, 1), 6 * spent - 4)
 
     def sweep(self, batch_size: int) -> Iterator[Batch]:
         """Every stored transition once. A custom buffer can only be sampled, so it gives as many random ones."""

@@ -54,7 +54,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
 
     :param alpha: That power
     :param beta: Power of the importance weights at the start
-    :param beta_steps: Steps over which that rises to 1. Left out, the run's budget, or the policy's default one if longer
+    :param beta_steps: Steps over which that rises to 1. Left out, it gets there as the run ends
     """
 
     def __init__(
