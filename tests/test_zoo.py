@@ -226,10 +226,20 @@ def test_resume_chooses_by_arguments_and_keeps_them(monkeypatch, capsys):
     assert "n_timesteps=120, not 500" in fails(f"train --resume {RUN} -n 500")
     with FileLock(RUN / ".lock"):
         assert "Another process is training" in fails(f"train --resume {RUN}")
-    run("train --resume --seed 1")
+    run("train --resume -conf small.yml -n 120 --seed 1")
     assert [path.parent.name for path in RUN.parent.glob("*/checkpoint.zip")] == ["CartPole-v1_2"]
-    assert fails("train --resume --seed 1") == 0
+    assert fails("train --resume -conf small.yml -n 120 --seed 1") == 0
     assert "has finished" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("extra", ["-params head:adam", "--env-kwargs max_episode_steps:9", "-n 48"])
+def test_resume_does_not_take_another_arm_s_run_for_the_default_s(extra):
+    write_config(n_timesteps=40, env_kwargs={"max_episode_steps": 5})
+    commands = [f"{TRAIN} --resume {extra}", f"{TRAIN} --resume"]
+    for command in commands:
+        run(command)
+    assert len(list(RUN.parent.glob("*/CartPole-v1.zip"))) == 2
+    assert [fails(command) for command in commands] == [0, 0]
 
 
 def test_atari_resumes_plays_and_records(monkeypatch, capsys):

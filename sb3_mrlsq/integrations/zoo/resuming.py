@@ -12,6 +12,8 @@ from sb3_mrlsq.integrations.zoo.run_folder import RunFolder
 
 # These do not change what is learnt, so a resumed run may take new ones.
 _FREE_ARGUMENTS = {"resume", "log_folder", "device", "num_threads", "verbose", "progress", "log_interval", "checkpoint_every"}
+# Leaving one of these out is a choice too: it asks for the run that was started without it.
+_DEFINING_ARGUMENTS = ("conf_file", "hyperparams", "env_kwargs", "n_timesteps", "trained_agent", "trial_id")
 
 
 def resumed_arguments(arguments: argparse.Namespace, given: dict[str, Any]) -> argparse.Namespace:
@@ -52,8 +54,9 @@ def _latest_run(arguments: argparse.Namespace, given: dict[str, Any]) -> RunFold
     env_name = EnvironmentName(arguments.env)
     paths = Path(arguments.log_folder, arguments.algo).glob(f"{escape(env_name)}_[0-9]*")
     runs = [run for path in paths if (run := RunFolder.at(path)) is not None and run.env_name == env_name]
+    wanted = {key: getattr(arguments, key) for key in _DEFINING_ARGUMENTS} | given
     for run in sorted(runs, key=_run_number, reverse=True):
-        if not (differences := _differences(run, given)):
+        if not (differences := _differences(run, wanted)):
             return run
         print(f"Passing over {run.path}, started with {'; '.join(differences)}.")
     return None
@@ -66,6 +69,7 @@ def _run_number(run: RunFolder) -> tuple[int, float]:
 
 def _differences(run: RunFolder, given: dict[str, Any]) -> list[str]:
     saved = run.read_settings("args.yml")
+    saved |= saved.get("typed", {})
     return [
         f"{key}={saved.get(key)!r}, not {value!r}"
         for key, value in given.items()

@@ -76,7 +76,9 @@ class RunManager(Manager):
         try:
             model = self._build_model()
             # The zoo's video recorder looks for the environment's arguments in args.yml only.
-            self.run.write_settings(self.entry, vars(self.args) | {"env_kwargs": self.env_kwargs or None})
+            # --resume compares with what was typed, which a restarted run's arguments already hold.
+            typed = {"typed": {"env_kwargs": self.args.env_kwargs}}
+            self.run.write_settings(self.entry, typed | vars(self.args) | {"env_kwargs": self.env_kwargs or None})
         except BaseException:
             # An empty folder would be taken for the latest run.
             self._lock.release()
