@@ -145,6 +145,16 @@ def test_native_atari_keeps_the_seed_arguments_and_monitor_files(tmp_path):
     assert load_results(str(tmp_path))["l"].tolist() == [20]
 
 
+def test_env_kwargs_mean_what_they_do_under_sb3_s_wrappers_or_are_refused():
+    def build(**env_kwargs):
+        return native_atari(make_vec_env("ALE/Breakout-v5", env_kwargs=env_kwargs))
+
+    assert len(play_one_game(build(frameskip=1, max_num_frames_per_episode=80))) == 20
+    for key in ("frameskip", "max_episode_steps"):
+        with pytest.raises(ValueError, match=key):
+            build(**{key: 2})
+
+
 def test_the_window_shows_the_game(monkeypatch):
     import pygame
 

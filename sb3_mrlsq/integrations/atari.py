@@ -68,6 +68,11 @@ def native_atari(venv: VecEnv, **settings: Any) -> AtariVecEnv:
         raise ValueError(f"native_atari preprocesses frames itself and cannot run env_wrapper {dropped}: remove one of them.")
     registered = gym.spec(spec.id)
     env_kwargs = {key: value for key, value in spec.kwargs.items() if value != registered.kwargs.get(key)}
+    if spec.max_episode_steps != registered.max_episode_steps:
+        raise ValueError("native_atari cannot use max_episode_steps: limit the game with max_num_frames_per_episode.")
+    # There, frameskip is the id's own, which ours replaces. Setting it to 1 is the usual way to skip only once.
+    if env_kwargs.pop("frameskip", 1) != 1:
+        raise ValueError("native_atari replaces the frameskip in env_kwargs: give it as an argument of native_atari.")
     env = AtariVecEnv(registered, venv.num_envs, **env_kwargs | settings)
     env.seed(venv._seeds[0])
     if not isinstance(venv, DummyVecEnv):
