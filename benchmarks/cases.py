@@ -7,6 +7,7 @@ from typing import Any
 SB3, QR_DQN, SBX = "SB3 DQN", "QR-DQN", "SBX DQN"
 # From the start, as most of a run is: a random action would skip the network.
 NEARLY_GREEDY = {"learning_starts": 256, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
+AS_THE_PEERS = {"prioritized_replay": False, "exploration_hold": 1}
 
 
 @dataclass
@@ -23,6 +24,11 @@ class Case:
     #: Time ``predict`` on this many observations in place of training.
     predict: int = 0
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shared_settings(self) -> dict[str, Any]:
+        """With ``net_arch`` given, we build the peers' network too."""
+        return {**self.settings, **NEARLY_GREEDY, "policy_kwargs": {"net_arch": [], **self.policy_kwargs}}
 
 
 def _ours(*names: str, **arguments: Any) -> dict[str, tuple[str, dict[str, Any]]]:
@@ -93,7 +99,7 @@ def make_env(case: Case, ours: bool) -> Any:
     from stable_baselines3.common.vec_env import VecFrameStack
 
     from sb3_mrlsq.integrations.atari import make_atari_vec_env
-    from sb3_mrlsq.integrations.zoo.registration import register_environment
+    from sb3_mrlsq.integrations.zoo.environments import register_environment
 
     source: str | Callable[[], Any] = case.env
     if case.env == "dict":
@@ -110,13 +116,11 @@ def make_model(case: Case, contender: str, device: str) -> Any:
     from sb3_mrlsq.common.networks.images import SmallImageCNN
     from sb3_mrlsq.common.networks.rbf import RbfExtractor
 
-    settings = {**case.settings, **NEARLY_GREEDY}
-    settings.update(policy_kwargs={"net_arch": [], **case.policy_kwargs}, learning_rate=1e-4, seed=0, device=device)
+    settings = case.shared_settings | {"learning_rate": 1e-4, "seed": 0, "device": device}
     env, policy = make_env(case, contender in case.ours), case.policy
     if contender in case.ours:
         name, arguments = case.ours[contender]
-        as_the_peers = {"prioritized_replay": False, "exploration_hold": 1}
-        return getattr(sb3_mrlsq, name)(policy, env, **settings | as_the_peers | arguments)
+        return getattr(sb3_mrlsq, name)(policy, env, **settings | AS_THE_PEERS | arguments)
     if policy == "RbfPolicy" or "MinAtar" in case.env:
         extractor = RbfExtractor if policy == "RbfPolicy" else SmallImageCNN
         policy, settings["policy_kwargs"] = "MlpPolicy", {"features_extractor_class": extractor, "net_arch": []}

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from cases import CASES, NEARLY_GREEDY, Case
+from cases import AS_THE_PEERS, CASES, Case
 from stable_baselines3.common.monitor import load_results
 
 ROUNDS_OF_STEPS = {"cartpole, an update each step": 3, "pong": 5}
@@ -14,7 +14,7 @@ ROUNDS_OF_STEPS = {"cartpole, an update each step": 3, "pong": 5}
 
 def rate(algo: str, case: Case, steps: int) -> float:
     """From the end of the first episode to the end of the last, which leaves start-up out."""
-    settings = {**case.settings, **NEARLY_GREEDY, "n_envs": case.n_envs, "policy_kwargs": case.policy_kwargs}
+    settings = case.shared_settings | {"n_envs": case.n_envs} | ({} if algo == "dqn" else AS_THE_PEERS)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "sb3_mrlsq", "train", "--algo", algo, "--env", case.env, "--seed", "0", "-f", folder]
         command += ["-n", str(steps), "--eval-freq", "-1", "--hyperparams", *(f"{k}:{v}" for k, v in settings.items())]

@@ -32,12 +32,10 @@ class Manager(ExperimentManager):
         self.user_config: str | None = kwargs.get("config")
 
     @classmethod
-    def from_entry(
-        cls, algo: str, env_id: str, entry: dict[str, Any], seed: int, device: str = "auto", verbose: int = 0
-    ) -> Manager:
+    def from_entry(cls, algo: str, env_id: str, entry: dict[str, Any], seed: int, device: str = "auto") -> Manager:
         """Prepare ``create_envs(..., no_log=True)`` and ``create_model`` for an entry from ``read_entry``. Writes no file."""
         register_environment(env_id)
-        manager = cls(argparse.Namespace(), algo, env_id, log_folder="", seed=seed, device=device, verbose=verbose)
+        manager = cls(argparse.Namespace(), algo, env_id, log_folder="", seed=seed, device=device, verbose=0)
         manager.use_entry(entry)
         return manager
 

@@ -9,12 +9,10 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
-from sb3_mrlsq.integrations.zoo.environments import register_environment, register_minatar
+from sb3_mrlsq.integrations.zoo.environments import register_minatar
 from sb3_mrlsq.integrations.zoo.hyperparameters import shipped_entries
 from sb3_mrlsq.integrations.zoo.run_manager import RunManager
 from sb3_mrlsq.integrations.zoo.search_spaces import SAMPLERS, to_hyperparameters
-
-__all__ = ["ALGORITHMS", "register", "register_environment", "stand_in_for_dqn"]
 
 
 def register() -> None:
