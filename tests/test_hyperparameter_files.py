@@ -100,7 +100,7 @@ def test_python_in_an_entry_fails_with_its_key(entry):
 
 def test_a_file_without_the_environment_gives_the_defaults_and_says_so(read, capsys):
     assert read(CLEAN.replace("v1", "v0")) == read_entry("mrls_dqn", "CartPole-v1")
-    assert "no entry for CartPole-v1: training on the defaults" in capsys.readouterr().out
+    assert "no entry for CartPole-v1: using the shipped hyperparameters" in capsys.readouterr().out
 
 
 def test_python_files_and_missing_files(tmp_path):

@@ -86,6 +86,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ({"arms": "{a: dqn}"}, "arms: a: expected lines of the form"),
         ({"arms": "{a: {algo: dqn}, A: {algo: dqn}}"}, "arm 'a' appears twice"),
         ({"arms": "{a: {algo: mrlsdqn}}"}, "Did you mean 'mrls_dqn'?"),
+        ({"arms": "{a: {algo: ppo}}"}, "unknown algorithm 'ppo'. Choose from: mrls_dqn, hb_dqn, ls_dqn, dqn, qrdqn."),
         ({"arms": "{a: {algo: dqn, config: absent.yml}}"}, "no hyperparameter file absent.yml"),
         ({"envs": "Acrobot-v1", "arms": "{a: {algo: mrls_dqn, config: papers/mrls_q.yml}}"}, "mrls_q.yml has no entry"),
         ({"arms": "{a: {algo: dqn, hyperparams: {gama: 1}}}"}, "Arm 'a' on CartPole-v1: DQN has no hyperparameter 'gama'"),

@@ -8,14 +8,16 @@ from functools import reduce
 from pathlib import Path
 
 from pydantic import ValidationError
-from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_mrlsq.experiments.curve import Goal, Settings
 from sb3_mrlsq.experiments.study import Hyperparams, Study, require_known
+from sb3_mrlsq.integrations.zoo.algorithms import ALGORITHMS
 from sb3_mrlsq.integrations.zoo.environments import register_environment
-from sb3_mrlsq.integrations.zoo.hyperparameters import override, read_entries, read_entry
+from sb3_mrlsq.integrations.zoo.hyperparameters import entry_name, override, read_entries, read_entry
 
 BARE = Path(__file__).with_name("bare.yml")
+# Those whose runs a study can checkpoint.
+STUDY_ALGORITHMS = (*ALGORITHMS, "dqn", "qrdqn")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def plan_runs(
 
 def _settings(study: Study, study_folder: Path, arm_name: str, env: str) -> Settings:
     arm, task = study.arms[arm_name], study.task(env)
+    require_known("algorithm", [arm.algo], STUDY_ALGORITHMS)
     budget: Hyperparams = {"n_timesteps": task.steps} if task.steps else {}
     overrides = reduce(override, [budget, task.hyperparams, arm.hyperparams, arm.per_env.get(env, {})])
     config = arm.config and _config_file(arm.config, study_folder)
@@ -60,7 +63,7 @@ def _settings(study: Study, study_folder: Path, arm_name: str, env: str) -> Sett
     with redirect_stdout(None if arm.config == "bare" else sys.stdout):
         entry = read_entry(arm.algo, env, config, overrides)
     # Training would fall back on the shipped settings, and the report would credit them to this file.
-    if config and not read_entries(config).keys() & {env, "atari" if ExperimentManager.is_atari(env) else "default"}:
+    if config and entry_name(read_entries(config), env) is None:
         raise ValueError(f"{arm.config} has no entry for this environment.")
     goal = None
     if arm.until_threshold:

@@ -104,14 +104,18 @@ def _existing_file(path: Path) -> Path:
     raise ValueError(f"There is no hyperparameter file {path}.{did_you_mean(path, neighbours)}")
 
 
-def _entry_name(entries: dict[str, Any], env_id: str) -> str | None:
-    family = "atari" if ExperimentManager.is_atari(env_id) else "default"
-    return next((name for name in (env_id, family) if name in entries), None)
+def _entry_names(env_id: str) -> tuple[str, str]:
+    return env_id, "atari" if ExperimentManager.is_atari(env_id) else "default"
+
+
+def entry_name(entries: dict[str, Any], env_id: str) -> str | None:
+    """Return the name of the entry that applies to an environment, if one does."""
+    return next((name for name in _entry_names(env_id) if name in entries), None)
 
 
 def _shipped_entry(algo: str, env_id: str, announce: bool) -> dict[str, Any]:
     entries = shipped_entries(algo)
-    if (name := _entry_name(entries, env_id)) is None:
+    if (name := entry_name(entries, env_id)) is None:
         raise ValueError(f"{algo} has no hyperparameters for {env_id}: give them in a file with -conf.")
     if name == "default" and algo in ALGORITHMS:
         if announce:
@@ -126,8 +130,8 @@ def _user_entry(algorithm: type, config: str, env_id: str) -> dict[str, Any] | N
         raise ValueError(f"{stray[0]} is outside every entry in {config}: indent it under a line such as '{env_id}:'.")
     if env_id not in entries:
         _refuse_near_misses(entries, env_id, config)
-    if (name := _entry_name(entries, env_id)) is None:
-        print(f"{config} has no entry for {env_id}: training on the defaults.")
+    if (name := entry_name(entries, env_id)) is None:
+        print(f"{config} has no entry for {env_id}: using the shipped hyperparameters.")
         return None
     if name == "default":
         print(f"{config} has no entry for {env_id}: using its default entry.")
@@ -140,6 +144,6 @@ def _refuse_near_misses(entries: dict[str, Any], env_id: str, config: str) -> No
     """Training on other settings because of a typo would waste the run."""
     other_version = re.compile(re.escape(re.sub(r"-v\d+$", "", env_id)) + r"-v\d+")
     unknown = [name for name in entries if name not in gym.registry and not other_version.fullmatch(str(name))]
-    for wanted in (env_id, "atari" if ExperimentManager.is_atari(env_id) else "default"):
+    for wanted in _entry_names(env_id):
         if wanted not in entries and (match := closest(wanted, unknown, cutoff=0.8)) is not None:
             raise ValueError(f"{config} has an entry {match!r}, which is no environment. Did you mean {wanted!r}?")
