@@ -16,13 +16,25 @@ def series(values, steps):
     return Series.from_points([(step, step / 100, value) for step, value in zip(steps, values, strict=True)])
 
 
-def store(folder, arm, seed, returns, steps=(10, 20, 30, 40), env="E", evaluations=((), ()), logged=None, end=50, **settings):
+def store(
+    folder,
+    arm,
+    seed,
+    returns,
+    steps=(10, 20, 30, 40),
+    env="E",
+    evaluations=((), ()),
+    logged=None,
+    end=50,
+    duration=0.5,
+    **settings,
+):
     curve = Curve(
         settings=Settings(algo="dqn", env=env, **{"hyperparams": {}} | settings),
         seed=seed,
         provenance=PROVENANCE,
         steps=end,
-        seconds=0.5,
+        seconds=duration,
         returns=series(returns, steps),
         evaluations=series(*evaluations),
         logged={key: series(values, steps) for key, values in (logged or {}).items()},
@@ -72,6 +84,8 @@ def test_the_probability_of_improvement_averages_mann_whitney_over_environments(
 def test_a_ratio_needs_a_positive_divisor():
     assert estimate_ratio([np.full(3, 3.0)], [np.full(2, 2.0)]) == (1.5, 1.5, 1.5)
     assert np.isnan(estimate_ratio([np.ones(3)], [np.full(2, -1.0)])).all()
+    assert np.isnan(estimate_ratio([np.ones(3)], [np.array([0, 0, 0.01])])).all()
+    assert estimate_ratio([np.ones(1)], [np.full(1, 4.0)]).value == 0.25
 
 
 def test_scores_worked_by_hand(tmp_path):
@@ -81,6 +95,29 @@ def test_scores_worked_by_hand(tmp_path):
     area = (10 * 90 + 20 * 50 + 10 * 45 + 5 * 70 + 5 * 40) / 50
     assert row[["final", "normalised_final", "area", "drop"]].tolist() == pytest.approx([40, 0.2, (area - 20) / 100, 0.3])
     assert row[["steps_to_threshold", "episodes_to_threshold", "seconds_to_threshold"]].tolist() == [40, 4, 0.4]
+
+
+def test_a_run_shorter_than_the_window_reaches_no_threshold(tmp_path):
+    store(tmp_path, "a", 0, [8, 8, 8, 8])
+    assert scores(tmp_path, "window: 4\nthreshold: 5").loc["a", "steps_to_threshold"] == 40
+    assert scores(tmp_path, "window: 5\nthreshold: 5").loc["a", "steps_to_threshold"] == np.inf
+    assert "a on E: 1 runs have too few episodes" in write_report(tmp_path / "study.yml").read_text()
+
+
+def test_without_a_threshold_no_run_is_said_to_miss_it(tmp_path):
+    store(tmp_path, "a", 0, [1, 2, 3, 4])
+    report = write_report(study(tmp_path, "window: 1\nbaseline: b")).read_text()
+    assert "never" not in report and "0 of 1" not in report
+
+
+def test_seeds_are_pooled_if_their_time_limits_made_no_difference(tmp_path):
+    path = study(tmp_path, seeds=2)
+    store(tmp_path, "a", 0, [1, 2, 3, 4], duration=5, seconds=6)
+    store(tmp_path, "a", 1, [1, 2, 3, 4], duration=9, seconds=9)
+    assert len(load_results(read_study(path), tmp_path / "study")["E"].scores) == 2
+    store(tmp_path, "a", 0, [1, 2, 3, 4], duration=6, seconds=6)
+    with pytest.raises(ValueError, match="seconds: 6 -> 9"):
+        write_report(path)
 
 
 def test_the_default_scale_spans_the_study_and_the_threshold_is_the_baseline_s_final_score(tmp_path):

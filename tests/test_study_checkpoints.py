@@ -136,6 +136,23 @@ def test_a_time_limit_can_change_unless_it_has_passed(study, tmp_path):
     run_study(study, workers=1)
     curve = only_curve(tmp_path)
     assert (curve.steps, curve.settings.seconds, len(curve.resumed_with)) == (35, 35, 1)
+    study.write_text(f"{text}\nseconds: 36")
+    with pytest.raises(ValueError, match="seconds: 35 -> 36"):
+        run_study(study, workers=1)
+
+
+def test_a_time_limit_that_a_finished_run_never_met_can_change(study):
+    text = study.read_text()
+    for seconds, trained in ((100, 1), (200, 0), (50, 0)):
+        study.write_text(f"{text}\nseconds: {seconds}")
+        assert len(run_study(study, workers=1).finished) == trained
+
+
+def test_a_curve_with_other_settings_is_set_aside_when_its_repeat_starts(study, tmp_path):
+    run_study(study, workers=1)
+    study.write_text(study.read_text().replace("0.5", "0.6"))
+    interrupt(study, redo="changed")
+    assert (len(list(tmp_path.rglob("*.gz"))), len(list(tmp_path.rglob("*.old")))) == (0, 1)
 
 
 def test_a_run_outlives_a_checkpoint_that_cannot_be_written(study, tmp_path, monkeypatch):

@@ -121,6 +121,16 @@ class Curve(Record):
             settings=settings, seed=seed, provenance=provenance, steps=0, seconds=0, returns=none, evaluations=none, logged={}
         )
 
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.settings.seconds is not None and self.seconds >= self.settings.seconds
+
+    def settings_under(self, time_limit: int | None) -> Settings:
+        """The settings, with this limit in place of the run's own if neither would have played a part."""
+        if self.ran_out_of_time or (time_limit is not None and self.seconds >= time_limit):
+            return self.settings
+        return self.settings.model_copy(update={"seconds": time_limit})
+
 
 def write_curve(path: Path, curve: Curve) -> None:
     with atomic_write(path) as file:

@@ -59,8 +59,9 @@ def write_report(study_file: str | Path, folder: str | Path | None = None, *, gr
 def _read_runs(study: Study, folder: Path, env: str, arm: str, greedy: bool) -> list[Curve]:
     paths = [curve_path(folder, env, arm, seed) for seed in study.seeds]
     curves = [read_curve(path) for path in paths if path.exists()]
+    time_limit = next((curve.settings.seconds for curve in curves if curve.ran_out_of_time), None)
     for curve in curves:
-        if changes := curves[0].settings.changes_to(curve.settings):
+        if changes := curves[0].settings_under(time_limit).changes_to(curve.settings_under(time_limit)):
             raise ValueError(
                 f"Seeds {curves[0].seed} and {curve.seed} of {arm} on {env} had different settings: {'; '.join(changes)}. "
                 "Run the study with --redo changed."
@@ -80,6 +81,8 @@ def _warnings(study: Study, results: dict[str, EnvResults]) -> Iterator[str]:
                 yield f"{arm} on {env} lacks seeds {seeds}: not run, failed, or without a finished episode."
             if short := sum(len(curve.returns.values) < (curve.settings.episodes or 0) for curve in curves):
                 yield f"{arm} on {env}: {short} runs used up their steps or seconds before their episodes."
+            if unsettled := sum(not trace.is_full for trace in (results[env].traces[arm] if curves else [])):
+                yield f"{arm} on {env}: {unsettled} runs have too few episodes to fill the window and reach a threshold."
             task, goal = study.task(env), curves[0].settings.goal if curves else None
             if goal and (goal.score, goal.window) != (task.threshold, task.window):
                 yield f"{arm} on {env} was set to end at a mean of {goal.score:g} over {goal.window}, not at this threshold."

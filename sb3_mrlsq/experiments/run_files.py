@@ -5,7 +5,7 @@ from typing import Literal
 
 from sb3_mrlsq.common.storage.atomic import remove_with_drafts
 from sb3_mrlsq.experiments.checkpoint import curve_so_far
-from sb3_mrlsq.experiments.curve import Curve, Settings, read_curve, write_curve
+from sb3_mrlsq.experiments.curve import Curve, read_curve, write_curve
 from sb3_mrlsq.experiments.plan import Run
 from sb3_mrlsq.experiments.study import checkpoint_path, curve_path
 
@@ -22,27 +22,21 @@ class RunFiles:
 
     def prepare(self, redo: Redo | None) -> bool:
         """Clear away what ``redo`` rules out, and say whether the run has to train."""
-        if self.checkpoint.exists() and (redo == "all" or self._differs(self._checkpoint_settings(), "interrupted", redo)):
+        if self.checkpoint.exists() and (redo == "all" or self._differs(curve_so_far(self.checkpoint), "interrupted", redo)):
             remove_with_drafts(self.checkpoint)
-        if redo == "all" and self.curve.exists():
-            # Left in place, it would pass for a new result if the repeat were interrupted.
+        if self.curve.exists() and (redo == "all" or self._differs(read_curve(self.curve), "finished", redo)):
+            # Left in place, it would pass for a new result if the repeat failed or were interrupted.
             self.curve.replace(self.old_curve)
-        if self.checkpoint.exists() or not self.curve.exists():
-            return True
-        return self._differs(read_curve(self.curve).settings, "finished", redo)
+        return self.checkpoint.exists() or not self.curve.exists()
 
     def finish(self, curve: Curve) -> None:
         write_curve(self.curve, curve)
         self.old_curve.unlink(missing_ok=True)
         remove_with_drafts(self.checkpoint)
 
-    def _checkpoint_settings(self) -> Settings:
-        """A time limit that has not passed has played no part yet."""
-        so_far, limit = curve_so_far(self.checkpoint), self.run.settings.seconds
-        return so_far.settings.model_copy(update={"seconds": limit} if limit is None or limit > so_far.seconds else {})
-
-    def _differs(self, stored: Settings, state: str, redo: Redo | None) -> bool:
-        changes = stored.changes_to(self.run.settings)
+    def _differs(self, stored: Curve, state: str, redo: Redo | None) -> bool:
+        wanted = self.run.settings
+        changes = stored.settings_under(wanted.seconds).changes_to(wanted)
         if changes and redo is None:
             raise ValueError(
                 f"The {state} run of {self.run} had other settings: {'; '.join(changes)}. "

@@ -20,13 +20,13 @@ class Trace:
 
     :param positions: Where each value lies on each axis.
     :param ends: Where the run ended on each axis.
-    :param settled: The index of the first value whose window is full, or of the last value if none is.
+    :param window: How many values each one averages, once there are so many.
     """
 
     values: np.ndarray
     positions: dict[Axis, np.ndarray]
     ends: dict[Axis, float]
-    settled: int
+    window: int
 
     @classmethod
     def smooth(cls, series: Series, curve: Curve, window: int) -> Trace:
@@ -43,8 +43,17 @@ class Trace:
                 "seconds": series.seconds,
             },
             ends={"steps": curve.steps, "episodes": episodes, "seconds": curve.seconds},
-            settled=min(window, len(values)) - 1,
+            window=window,
         )
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.values) >= self.window
+
+    @property
+    def settled(self) -> np.ndarray:
+        """The values whose window is full, or the last value if none is."""
+        return self.values[self.window - 1 if self.is_full else -1 :]
 
     def at(self, axis: Axis, points: np.ndarray) -> np.ndarray:
         return self.values[np.maximum(np.searchsorted(self.positions[axis], points, side="right") - 1, 0)]
@@ -57,9 +66,11 @@ class Trace:
         return np.diff(edges) @ self.values / horizon
 
     def first_reaching(self, threshold: float, axis: Axis) -> float:
-        """Where a full window first averages ``threshold`` or more; infinity if none does."""
-        values = self.values[self.settled :]
-        reached = self.positions[axis][self.settled :][(values >= threshold) | np.isclose(values, threshold, rtol=1e-9)]
+        """Where a full window first averages ``threshold`` or more; infinity if none does, and NaN with no threshold."""
+        if np.isnan(threshold):
+            return np.nan
+        values = self.values[self.window - 1 :]
+        reached = self.positions[axis][self.window - 1 :][(values >= threshold) | np.isclose(values, threshold, rtol=1e-9)]
         return reached[0] if len(reached) else np.inf
 
 
@@ -114,7 +125,7 @@ class EnvResults:
 
     def _scale(self, study: Study) -> Scale:
         traces = [trace for runs in self.traces.values() for trace in runs]
-        seen = np.concatenate([trace.values[trace.settled :] for trace in traces])
+        seen = np.concatenate([trace.settled for trace in traces])
         low, high = self.task.score_range or (seen.min(), seen.max())
         threshold = self.task.threshold
         if threshold is None:
@@ -137,7 +148,7 @@ class EnvResults:
             "greedy": curve.evaluations.values[-1] if curve.evaluations.values else np.nan,
             "normalised_final": scale.normalise(final),
             "area": scale.normalise(area),
-            "drop": scale.normalise(trace.values[trace.settled :].max()) - scale.normalise(final),
+            "drop": scale.normalise(trace.settled.max()) - scale.normalise(final),
             **{str(axis): end for axis, end in trace.ends.items()},
             **{f"{axis}_to_threshold": trace.first_reaching(scale.threshold, axis) for axis in trace.ends},
         }

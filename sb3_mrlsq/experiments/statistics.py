@@ -33,13 +33,16 @@ def estimate_iqm(strata: Strata) -> Estimate:
 
 
 def estimate_ratio(strata: Strata, other: Strata) -> Estimate:
-    """The IQM of ``strata`` divided by that of ``other``; NaN unless the divisor is positive."""
+    """The IQM of ``strata`` divided by that of ``other``; NaN unless the divisor is positive, in every resample too."""
 
     def ratio(resampled: Strata) -> np.ndarray:
         divisor = _pooled_iqm(resampled[len(strata) :])
         return _pooled_iqm(resampled[: len(strata)]) / np.where(divisor > 0, divisor, np.nan)
 
-    return _bootstrap(ratio, [*strata, *other])
+    both = [*strata, *other]
+    estimate = _bootstrap(ratio, both)
+    # A divisor that chance can take to zero makes the ratio as large as it likes.
+    return estimate._replace(value=np.nan) if np.isnan(estimate.low) and min(map(len, both)) > 1 else estimate
 
 
 def estimate_improvement(strata: Strata, other: Strata) -> Estimate:

@@ -20,7 +20,8 @@ def env_table(results: EnvResults, keys: Sequence[str]) -> str:
     for arm, curves in results.curves.items():
         row = {"arm": arm, "runs": str(len(curves))}
         row |= {name: _interval(estimate_iqm([results.column(arm, name)])) for name in ("final", "greedy", "area", "drop")}
-        row["reached"] = f"{np.isfinite(results.column(arm, 'steps_to_threshold')).sum()} of {len(curves)}"
+        reached = np.isfinite(results.column(arm, "steps_to_threshold")).sum()
+        row["reached"] = NOTHING if np.isnan(results.scale.threshold) else f"{reached} of {len(curves)}"
         for name in (f"{budget}_to_threshold", "steps_to_threshold", "seconds_to_threshold", budget, "seconds"):
             row[name.replace("_", " ")] = number(np.median(results.column(arm, name)))
         for key, traces in logged.items():
