@@ -1,6 +1,7 @@
 """What SB3's users do to a model beyond its arguments: subclass it, copy it, freeze it, fill its buffer by hand."""
 
 from copy import deepcopy
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_mrlsq import MRLSDQN
+from sb3_mrlsq import MRLSDQN, ResumableCheckpoint
 from sb3_mrlsq.common.networks.policies import CnnPolicy, MlpPolicy
 from tests.toys import IMAGE, AtStep, Noise, assert_same, small, tensors
 
@@ -242,3 +243,12 @@ def test_only_the_plain_cnn_policy_gets_the_narrow_network(policy, options, shap
     MRLSDQN(policy, Noise(spaces.Box(0, 255, (4, 84, 84), np.uint8)), policy_kwargs=options).save(tmp_path / "model")
     extractor = MRLSDQN.load(tmp_path / "model").q_net.features_extractor
     assert [weight.shape for weight in extractor.parameters() if weight.ndim > 1] == shapes
+
+
+@pytest.mark.parametrize("interval", [{"every_steps": 100}, {"every_seconds": 100}])
+def test_a_loop_of_short_calls_saves_checkpoints(tmp_path, monkeypatch, interval):
+    model, path = small(), tmp_path / "run.zip"
+    monkeypatch.setattr("sb3_mrlsq.common.callbacks.time", SimpleNamespace(monotonic=lambda: model.num_timesteps))
+    for _ in range(6):
+        model.learn(40, ResumableCheckpoint(path, **{"every_seconds": None} | interval), reset_num_timesteps=False)
+    assert MRLSDQN.load(path).num_timesteps == 200

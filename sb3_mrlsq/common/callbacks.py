@@ -4,8 +4,10 @@ import os
 import signal
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -14,6 +16,18 @@ from sb3_mrlsq.common.environments.remote import call_on, can_reach
 from sb3_mrlsq.common.settings.validation import as_count
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@dataclass
+class _Unsaved:
+    """The training that a checkpoint file lacks."""
+
+    since: float
+    steps: int = 0
+
+
+# By model and path, so that an interval spans a loop of short learn() calls, even with a new callback for each.
+_UNSAVED: WeakKeyDictionary[Any, dict[str, _Unsaved]] = WeakKeyDictionary()
 
 
 def _set_handlers(_env: Any, handlers: list[Any]) -> list[Any]:
@@ -44,7 +58,7 @@ class ResumableCheckpoint(BaseCallback):
         self.every_steps = None if every_steps is None else as_count("every_steps", every_steps, 1)
         #: The signal that ended training, if one did.
         self.stop_signal: int | None = None
-        self._saved_at = (0.0, 0)
+        self._unsaved = _Unsaved(0.0)
 
     def _on_training_start(self) -> None:
         if not hasattr(self.model, "save_checkpoint"):
@@ -55,7 +69,7 @@ class ResumableCheckpoint(BaseCallback):
         if not os.access(folder, os.W_OK):
             raise PermissionError(f"Checkpoints cannot be written to {folder}.")
         self.stop_signal = None
-        self._saved_at = (time.monotonic(), self.num_timesteps)
+        self._unsaved = _UNSAVED.setdefault(self.model, {}).setdefault(os.fspath(self.path), _Unsaved(time.monotonic()))
         if threading.current_thread() is threading.main_thread():
             self.model.while_learning.callback(_set_handlers, None, _set_handlers(None, [self._on_signal] * 2))
             self._shield_workers()
@@ -84,18 +98,18 @@ class ResumableCheckpoint(BaseCallback):
 
     def save(self) -> None:
         self.model.save_checkpoint(self.path)
-        self._saved_at = (time.monotonic(), self.num_timesteps)
+        self._unsaved.since, self._unsaved.steps = time.monotonic(), 0
         if self.verbose:
             print(f"Saved a checkpoint at step {self.num_timesteps:,} to {self.path}")
 
     def _on_step(self) -> bool:
         # Read once: a signal that arrives during this call is for the next one.
         stopping = self.stop_signal is not None
-        seconds, steps = self._saved_at
+        self._unsaved.steps += self.model.n_envs
         if (
             stopping
-            or (self.every_steps is not None and self.num_timesteps - steps >= self.every_steps)
-            or (self.every_seconds is not None and time.monotonic() - seconds >= self.every_seconds)
+            or (self.every_steps is not None and self._unsaved.steps >= self.every_steps)
+            or (self.every_seconds is not None and time.monotonic() - self._unsaved.since >= self.every_seconds)
         ):
             self.save()
         return not stopping
