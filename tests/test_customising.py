@@ -252,3 +252,19 @@ def test_a_loop_of_short_calls_saves_checkpoints(tmp_path, monkeypatch, interval
     for _ in range(6):
         model.learn(40, ResumableCheckpoint(path, **{"every_seconds": None} | interval), reset_num_timesteps=False)
     assert MRLSDQN.load(path).num_timesteps == 200
+
+
+def test_a_loop_of_calls_shorter_than_the_warm_up_learns_as_one_call_does(tmp_path):
+    model = small(learning_starts=16, exploration_steps=48, exploration_final_eps=0)
+    for _ in range(3):
+        model.learn(12)
+    assert (model._n_updates, model.exploration_rate) == (5, pytest.approx(0.25))
+    assert model.learn(0).exploration_rate == pytest.approx(0.25)
+    model.save(tmp_path / "model")
+    loaded = MRLSDQN.load(tmp_path / "model", Noise()).learn(12)
+    assert (loaded._n_updates, loaded.exploration_rate) == (5, pytest.approx(0.75))
+
+
+def test_an_exploration_fraction_restarts_with_each_call():
+    model = small(exploration_fraction=2.0, exploration_final_eps=0)
+    assert [model.learn(12).exploration_rate for _ in range(2)] == pytest.approx([0.5, 0.5])

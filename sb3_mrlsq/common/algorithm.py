@@ -176,6 +176,7 @@ class ModularDQN(PersistentDQN):
         # Saved, so that a later release's default network cannot change a saved model's.
         self._network_is_chosen = False
         self._exploration_budget = 0
+        self._earlier_steps = 0
         self._updates_at_target_refresh = 0
         self._steps_at_refit = 0
         self._steps_at_value_check = 0

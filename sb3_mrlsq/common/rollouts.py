@@ -37,6 +37,8 @@ class RolloutDQN(DQN):
     _rollout: dict[str, Any]
     # The number of steps that the exploration schedule's progress is measured against.
     _exploration_budget: int
+    # Steps in the replay buffer's history from before num_timesteps last restarted.
+    _earlier_steps: int
     # The schedule that the arguments describe. One that the user puts in its place gets SB3's measure of progress.
     _own_schedule: Schedule
 
@@ -71,7 +73,7 @@ class RolloutDQN(DQN):
 
         :param total_timesteps: Steps to take. Left out, this is ``default_timesteps`` or, with
             ``reset_num_timesteps=False``, what remains of the last call's number.
-        :param reset_num_timesteps: ``False`` goes on with the step count, the exploration schedule and the episodes
+        :param reset_num_timesteps: ``False`` goes on with the step count, the episodes and the schedules in shares of the budget
         """
         if self.env is None:
             raise ValueError("There is no environment to learn in: pass env to load, or call set_env.")
@@ -114,12 +116,17 @@ class RolloutDQN(DQN):
             raise BadStepError(f"At step {self.num_timesteps + 1:,} the environment returned {error}.") from None
         return self
 
+    @property
+    def _experience(self) -> int:
+        """What the warm-up and ``exploration_steps`` count. If they restarted, a loop of short calls would never learn."""
+        return self._earlier_steps + self.num_timesteps
+
     def _ready_to_train(self) -> bool:
         """The second condition matters when a model was loaded without its buffer."""
         buffer = self.replay_buffer
         assert buffer is not None
         filled = buffer.full or buffer.size() * self.n_envs >= max(self.learning_starts, 1)
-        return self.num_timesteps > self.learning_starts and filled
+        return self._experience > self.learning_starts and filled
 
     def _setup_learn(
         self,
@@ -130,6 +137,9 @@ class RolloutDQN(DQN):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         self._prepare_learning()
+        if reset_num_timesteps:
+            assert self.replay_buffer is not None
+            self._earlier_steps = self._experience if self.replay_buffer.size() else 0
         if reset_num_timesteps or self._last_obs is None:
             self._cut_episodes()
             self._rollout = {
@@ -147,7 +157,7 @@ class RolloutDQN(DQN):
         self._has_vec_monitor = is_vecenv_wrapped(self.env, VecMonitor)
         if self.num_timesteps == 0 or self._exploration_budget == 0:
             self._exploration_budget = total_timesteps
-        if self.num_timesteps == 0:
+        if self._explored_steps == 0:
             self.exploration_rate = self.exploration_initial_eps
         return total_timesteps, callback
 
@@ -197,10 +207,16 @@ class RolloutDQN(DQN):
             if log_interval is not None and self._episode_num % log_interval == 0:
                 self.dump_logs()
 
+    @property
+    def _explored_steps(self) -> int:
+        """As in SB3, a schedule in shares of the budget restarts with it."""
+        in_steps = self.exploration_steps is not None and self.exploration_schedule is self._own_schedule
+        return self._experience if in_steps else self.num_timesteps
+
     def _update_exploration_rate(self) -> None:
         if self.exploration_schedule is self._own_schedule:
             horizon = self._exploration_budget if self.exploration_steps is None else self.exploration_steps
-            self.exploration_rate = self._own_schedule(1 - self.num_timesteps / max(horizon, 1))
+            self.exploration_rate = self._own_schedule(1 - self._explored_steps / max(horizon, 1))
         else:
             self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
 
@@ -239,7 +255,7 @@ class RolloutDQN(DQN):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_obs is not None
-        warming_up = self.num_timesteps < learning_starts
+        warming_up = self._experience < learning_starts
         if not warming_up and getattr(self.predict, "__func__", None) is not RolloutDQN.predict:
             # As in SB3, a subclass's predict chooses the actions, for instance to mask some.
             actions, _ = self.predict(self._last_obs, deterministic=False)

@@ -94,11 +94,12 @@ class ReplayAccess:
         """How much of its rise prioritised replay's beta has made."""
         model = self.model
         budget, spent = model._total_timesteps, 1 - model._current_progress_remaining
-        if beta_steps := getattr(model.replay_buffer, "beta_steps", None):
-            return spent * (budget / beta_steps)
+        beta_steps = getattr(model.replay_buffer, "beta_steps", None)
         # Importance weights slow learning, so a short run brings them in no sooner than one of the default length.
+        horizon = beta_steps or max(budget, model.default_timesteps)
+        progress = model._earlier_steps / horizon + spent * (budget / horizon)
         # Without them values are biased, so every run has them in full for its last sixth.
-        return max(spent * min(budget / model.default_timesteps, 1), 6 * spent - 4)
+        return progress if beta_steps else max(progress, 6 * spent - 4)
 
     def sweep(self, batch_size: int) -> Iterator[Batch]:
         """Every stored transition once. A custom buffer can only be sampled, so it gives as many random ones."""

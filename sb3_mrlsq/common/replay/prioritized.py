@@ -54,7 +54,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
 
     :param alpha: That power
     :param beta: Power of the importance weights at the start
-    :param beta_steps: Steps over which that rises to 1. Left out, it gets there as the run ends
+    :param beta_steps: Steps over which that rises to 1. Left out, it gets there for the run's last sixth
     """
 
     def __init__(
