@@ -268,3 +268,17 @@ def test_a_loop_of_calls_shorter_than_the_warm_up_learns_as_one_call_does(tmp_pa
 def test_an_exploration_fraction_restarts_with_each_call():
     model = small(exploration_fraction=2.0, exploration_final_eps=0)
     assert [model.learn(12).exploration_rate for _ in range(2)] == pytest.approx([0.5, 0.5])
+
+
+def test_sb3_s_loop_written_out_by_hand_equals_learn():
+    model = small()
+    _, callback = model._setup_learn(40)
+    for _ in range(10):
+        model.collect_rollouts(model.env, callback, model.train_freq, model.replay_buffer, learning_starts=16)
+        if model.num_timesteps > 16:
+            model.train(1, 8)
+    assert_same(model, small().learn(40))
+
+
+def test_a_schedule_ends_at_zero_when_the_last_rollout_passes_the_budget():
+    assert small(learning_rate=lambda left: 1e-3 * left).learn(22).policy.optimizer.param_groups[0]["lr"] == 0

@@ -244,6 +244,8 @@ class ModularDQN(PersistentDQN):
         self.replay.allocate()
         keep_freed_memory()
         self._prepare_updates()
+
+    def _enter_learning(self) -> None:
         self.while_learning.enter_context(threads_for(self.q_net, self.batch_size))
         self.while_learning.push(self._check_divergence)
 

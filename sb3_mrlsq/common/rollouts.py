@@ -46,7 +46,10 @@ class RolloutDQN(DQN):
         return {name: value for name, value in vars(self).items() if name != "while_learning"}
 
     def _prepare_learning(self) -> None:
-        """Called at the start of ``learn``, within ``while_learning``."""
+        raise NotImplementedError
+
+    def _enter_learning(self) -> None:
+        """Put on ``while_learning`` what lasts only as long as ``learn``."""
         raise NotImplementedError
 
     def _add_to_replay(self, *step: Any) -> None:
@@ -96,6 +99,7 @@ class RolloutDQN(DQN):
                 total_timesteps, callback = self._setup_learn(
                     total_timesteps, callback, reset_num_timesteps, name, progress_bar
                 )
+                self._enter_learning()
                 total_timesteps = self._total_timesteps = budget or total_timesteps
                 callback.on_training_start(locals(), globals())
                 while self.num_timesteps < total_timesteps or self._rollout["steps"]:
@@ -105,7 +109,6 @@ class RolloutDQN(DQN):
                     )
                     if not rollout.continue_training:
                         break
-                    self._rollout.update(steps=0, episodes=0)
                     gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
                     if gradient_steps > 0 and self._ready_to_train():
                         self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
@@ -189,6 +192,7 @@ class RolloutDQN(DQN):
             if not callback.on_step():
                 return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training=False)
         callback.on_rollout_end()
+        progress.update(steps=0, episodes=0)
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training=True)
 
     def _finish_step(self, replay_buffer: ReplayBuffer, log_interval: int | None) -> None:
@@ -197,7 +201,8 @@ class RolloutDQN(DQN):
         self._store_transition(replay_buffer, actions, new_obs, rewards, dones, infos)
         progress["unstored"] = None
         self._update_info_buffer(infos, dones)
-        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        # The last rollout may run past the budget, where a linear schedule would be negative.
+        self._update_current_progress_remaining(min(self.num_timesteps, self._total_timesteps), self._total_timesteps)
         self._update_exploration_rate()
         self._on_step()
         for index in dones.nonzero()[0].tolist():
