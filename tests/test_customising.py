@@ -282,3 +282,10 @@ def test_sb3_s_loop_written_out_by_hand_equals_learn():
 
 def test_a_schedule_ends_at_zero_when_the_last_rollout_passes_the_budget():
     assert small(learning_rate=lambda left: 1e-3 * left).learn(22).policy.optimizer.param_groups[0]["lr"] == 0
+
+
+def test_images_take_any_activation_and_an_action_does_not_depend_on_its_batch():
+    model = small(kind="cnn", policy_kwargs={"net_arch": [4], "activation_fn": th.nn.Tanh}).learn(24)
+    images = model.replay_buffer.observations[:24, 0]
+    assert model.feature_norm == "batch"
+    assert model.policy.predict(images)[0].tolist() == [model.policy.predict(image)[0] for image in images]

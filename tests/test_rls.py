@@ -89,6 +89,7 @@ def test_full_covariance_step_never_overshoots(scale):
 
 def test_equation_44_worked_by_hand():
     th.testing.assert_close(rls.normalize_by_batch_mean(double([[0, 2], [4, 2]])), double([[0, 1], [2, 1]]))
+    th.testing.assert_close(rls.normalize_by_batch_mean(double([[0, -2], [-4, 2]])), double([[0, -1], [-2, 1]]))
     assert not rls.normalize_by_batch_mean(th.zeros(2, 2)).any()
 
 

@@ -24,7 +24,6 @@ SCALE_MOMENTUM = 0.04
 # A layer with LayerNorm has a size near 0.4.
 SMALLEST_SCALE = 0.25
 
-_NON_NEGATIVE = (nn.ReLU, nn.ReLU6, nn.Sigmoid, nn.Softplus)
 _SAME_IN_BOTH_MODES = (
     *(nn.Sequential, nn.ModuleDict, nn.Flatten, nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.LayerNorm, nn.ReLU, nn.Tanh),
     *(FlattenExtractor, RbfExtractor, ByteNatureCNN, SmallImageCNN, DictExtractor),
@@ -87,11 +86,6 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
             self.register_buffer("dueling_mix", mix, persistent=False)
         if feature_norm == "running":
             self.register_buffer("running_scale", th.ones(()))
-        if feature_norm == "batch" and not self._ends_non_negative():
-            raise ValueError(
-                "feature_norm='batch' divides by the features' mean, so the last hidden layer must end in a non-negative "
-                "activation such as ReLU. Use feature_norm='running' or 'none'."
-            )
         self.has_custom_layers = any(type(module) not in _SAME_IN_BOTH_MODES for module in list(self.modules())[1:])
         self.cuda_graphs = CudaGraphs(frozenset((SplitQNetwork, *_SAME_IN_BOTH_MODES)))
 
@@ -104,15 +98,6 @@ class SplitQNetwork(SavedAsArchive, QNetwork):
         # SB3 searches the module tree for a parameter on each call.
         *_, head = self._modules["q_net"]  # type: ignore[misc]
         return head.weight.device
-
-    def _ends_non_negative(self) -> bool:
-        def ends_so(module: nn.Module) -> bool:
-            if isinstance(module, DictExtractor):
-                return all(map(ends_so, module.extractors.values()))
-            layers = [layer for layer in module.modules() if not isinstance(layer, (nn.Flatten, nn.Dropout))]
-            return bool(layers) and isinstance(layers[-1], _NON_NEGATIVE)
-
-        return ends_so(self.q_net[-2] if len(self.q_net) > 1 else self.features_extractor)  # type: ignore[arg-type]
 
     def hidden(self, obs: PyTorchObs) -> th.Tensor:
         """The last hidden layer, before any normalisation."""
