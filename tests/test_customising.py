@@ -289,3 +289,10 @@ def test_images_take_any_activation_and_an_action_does_not_depend_on_its_batch()
     images = model.replay_buffer.observations[:24, 0]
     assert model.feature_norm == "batch"
     assert model.policy.predict(images)[0].tolist() == [model.policy.predict(image)[0] for image in images]
+
+
+def test_a_trained_network_gives_a_saliency_map():
+    model, observation = small().learn(40), th.ones(1, 3, requires_grad=True)
+    (expected,) = th.autograd.grad(model.q_net(observation).max(), observation)
+    model.q_net(observation).max().backward()
+    assert th.equal(observation.grad, expected)

@@ -106,7 +106,9 @@ class Updater:
             errors = values.gather(1, actions).sub_(targets)
             slopes = loss_slope(errors, loss) * (1 / len(errors) if weights is None else weights / len(errors))
             value_gradient = th.zeros_like(values).scatter_(1, actions, slopes)
-            gradients = th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True)
+        # They stay on the parameters, where a user's backward() could not add to tensors from inference mode.
+        gradients = th.autograd.grad(values, self.differentiated, value_gradient, materialize_grads=True)
+        with th.inference_mode():
             norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
             if loss == "huber":
                 # Its slope stays finite when an error does not, and zero times infinity is NaN.
@@ -127,12 +129,12 @@ class Updater:
         From the first bad batch on, gradients are zero and features harmless, until that is seen.
         """
         errors, features, norm, *gradients = self._differentiate(loss, *inputs[:-1])
+        # Laid out as its parameter, each can go straight to the fused optimiser.
+        cleaned = [th.empty_like(parameter) for parameter in self.differentiated]
         with th.inference_mode():
             largest_norm = th.maximum(inputs[-1], norm)
             finite = largest_norm < math.inf
             th._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1).mul_(finite))
-            # Laid out as its parameter, each can go straight to the fused optimiser.
-            cleaned = [th.empty_like(parameter) for parameter in self.differentiated]
             for gradient, out in zip(gradients, cleaned, strict=True):
                 th.nan_to_num(gradient, 0, 0, 0, out=out)
             return [errors, th.where(finite, features, 1), largest_norm, *cleaned]
