@@ -217,3 +217,19 @@ def test_a_short_run_with_priorities_ends_without_their_bias(beta_steps, value):
 def test_bad_beta_steps_are_refused_at_construction(steps):
     with pytest.raises(ValueError, match="beta_steps must be a number of 1 or more"):
         small(prioritized_replay=True, replay_buffer_kwargs={"beta_steps": steps})
+
+
+def test_a_setting_of_priorities_is_refused_without_them():
+    with pytest.raises(ValueError, match="beta needs prioritized_replay=True"):
+        small(replay_buffer_kwargs={"beta": 0.4})
+
+
+def test_frames_from_before_a_reset_do_not_count_towards_memory(monkeypatch):
+    needs = []
+    monkeypatch.setattr("sb3_mrlsq.common.replay.buffer.require_memory", lambda _, needed: needs.append(needed))
+    buffer, rng = CompactReplayBuffer(1000, STACK, ACTIONS, "cpu"), np.random.default_rng(0)
+    for _ in range(2):
+        for images in rng.integers(0, 256, (300, 2, 1, *STACK.shape), np.uint8):
+            buffer.add(*images, np.zeros(1), np.zeros(1), np.zeros(1), [{}])
+        buffer.reset()
+    assert needs == [6 * (32 * 32 + 48) * (1000 - 256)] * 2

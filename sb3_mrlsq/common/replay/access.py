@@ -29,6 +29,8 @@ class ReplayAccess:
         if buffer_class is None:
             buffer_class = PrioritizedReplayBuffer if model.prioritized_replay else CompactReplayBuffer
             options["compress"] = model.compress_replay
+            if not model.prioritized_replay and (stray := sorted(options.keys() & {"alpha", "beta", "beta_steps"})):
+                raise ValueError(f"replay_buffer_kwargs: {stray[0]} needs prioritized_replay=True.")
         elif issubclass(buffer_class, HerReplayBuffer):
             options["env"] = model.env
         arguments = (buffer_size, model.observation_space, model.action_space)

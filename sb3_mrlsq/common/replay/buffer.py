@@ -160,6 +160,8 @@ class CompactReplayBuffer(ReplayBuffer):
 
     def reset(self) -> None:
         super().reset()
+        for pool in filter(None, list_parts(self._pools)):
+            pool.bytes_created = 0
         self.cut_episodes()
 
     def draw(self, count: int, rng: np.random.Generator, progress: float) -> tuple[np.ndarray, th.Tensor | None]:
