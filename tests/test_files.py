@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_mrlsq import LSDQN, MRLSDQN
 from sb3_mrlsq.common.storage.archive import MANIFEST, CustomCodeError
+from sb3_mrlsq.common.storage.atomic import atomic_write
 from sb3_mrlsq.common.storage.codec import decode, encode
 from tests.toys import MIXED, Noise, small
 
@@ -74,11 +75,13 @@ def test_a_failed_write_keeps_the_older_file(method, tmp_path, monkeypatch):
 
 
 def test_only_a_dead_writers_draft_is_removed(saved):
-    dead, alive = (saved.with_name(f".model.zip.0.{pid}.part") for pid in (2**22 + 1, os.getppid()))
-    dead.touch()
-    alive.touch()
-    small().save(saved)
-    assert (dead.exists(), alive.exists()) == (False, True)
+    drafts = [saved.with_name(f".model.zip.0.{pid}.part") for pid in (2**22 + 1, os.getpid(), os.getppid())]
+    for draft in drafts:
+        draft.touch()
+    with atomic_write(saved) as still_open:
+        small().save(saved)
+        still_open.write(b"last")
+    assert ([draft.exists() for draft in drafts], saved.read_bytes()) == ([False, False, True], b"last")
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:2000] + b"xx" + b[2002:]])

@@ -10,6 +10,8 @@ from uuid import uuid4
 
 import psutil
 
+_OPEN_DRAFTS: set[Path] = set()
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike) -> Iterator[IO[bytes]]:
@@ -18,6 +20,7 @@ def atomic_write(path: str | os.PathLike) -> Iterator[IO[bytes]]:
     target.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned_drafts(target)
     draft = target.with_name(f".{target.name}.{uuid4().hex[:8]}.{os.getpid()}.part")
+    _OPEN_DRAFTS.add(draft)
     try:
         with draft.open("xb") as file:
             yield file
@@ -25,6 +28,7 @@ def atomic_write(path: str | os.PathLike) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
+        _OPEN_DRAFTS.discard(draft)
         draft.unlink(missing_ok=True)
 
 
@@ -38,5 +42,8 @@ def _remove_abandoned_drafts(target: Path) -> None:
     """A killed writer leaves its draft behind, and a checkpoint's can take gigabytes."""
     for draft in target.parent.glob(f".{escape(target.name)}.*.*.part"):
         writer = draft.name.split(".")[-2]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+        if not writer.isdecimal() or draft in _OPEN_DRAFTS:
+            continue
+        # In a restarted container, this process often has the killed one's id.
+        if int(writer) == os.getpid() or not psutil.pid_exists(int(writer)):
             draft.unlink(missing_ok=True)
