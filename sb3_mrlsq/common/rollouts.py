@@ -76,7 +76,7 @@ class RolloutDQN(DQN):
 
         :param total_timesteps: Steps to take. Left out, this is ``default_timesteps`` or, with
             ``reset_num_timesteps=False``, what remains of the last call's number.
-        :param reset_num_timesteps: ``False`` goes on with the step count, the episodes and the schedules in shares of the budget
+        :param reset_num_timesteps: ``False`` goes on with the step count, the episodes and all schedules
         """
         if self.env is None:
             raise ValueError("There is no environment to learn in: pass env to load, or call set_env.")

@@ -54,7 +54,6 @@ _UNLESS_A_RECIPE_SAYS: dict[str, Any] = {
 _DEEP = {
     "buffer_size": 100_000,
     "batch_size": 32,
-    "n_steps": 3,
     "loss": "mse",
     "max_grad_norm": 10.0,
     "exploration_initial_eps": 1.0,
