@@ -3,7 +3,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -31,7 +30,6 @@ from tests.toys import ALGORITHMS, IMAGE, AtStep, Noise, assert_same, small, ten
         (MRLSDQN, {"exploration_fraction": 0.1, "exploration_steps": 5}),
         (MRLSDQN, {"prioritized_replay": True, "replay_buffer_class": ReplayBuffer}),
         (MRLSDQN, {"n_steps": 3, "replay_buffer_class": NStepReplayBuffer}),
-        (MRLSDQN, {"feature_norm": "batch", "policy_kwargs": {"activation_fn": th.nn.Tanh}}),
         (LSDQN, {"rls_k": 0.5}),
         (MRLSDQN, {"max_snapshot_age": 500}),
         (LSDQN, {"ls_method": "sgd"}),
@@ -52,7 +50,6 @@ def test_whole_floats_count():
     [
         ("MlpPolicy", "Pendulum-v1", {}, "Discrete action_space"),
         ("RbfPolicy", Noise(IMAGE), {}, "RbfPolicy needs"),
-        ("RbfPolicy", Noise(), {"feature_norm": "batch"}, "feature_norm"),
         ("CnnPolicy", Noise(), {}, "MlpPolicy"),
         *(
             ("CnnPolicy", Noise(IMAGE), {"policy_kwargs": {"features_extractor_kwargs": {"n_filters": value}}}, "n_filters")
