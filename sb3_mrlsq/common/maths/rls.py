@@ -86,6 +86,6 @@ def full_covariance_step_(head: th.Tensor, p: th.Tensor, features: th.Tensor, gr
 
 
 def normalize_by_batch_mean(hidden: th.Tensor, nu: float = 1e-12) -> th.Tensor:
-    """Equation 44: divide the last hidden layer (M x N) by the mean of all its entries."""
+    """Equation 44: divide the last hidden layer (M x N) by the mean size of all its entries."""
     # The paper's are never negative. If others were averaged with their signs, the divisor could reverse every preference.
     return hidden / (hidden.abs().mean() + nu)
