@@ -115,6 +115,22 @@ def test_a_bad_step_stops_the_run_untouched(step, fault, message, normalized):
     assert all(tensor.isfinite().all() for tensor in tensors(model).values())
 
 
+@pytest.mark.parametrize(("rewards", "shown"), [([[1], [2]], r"\[\[1\], \[2\]\]"), ([1, None], r"\[1, None\]"), (1, "1,")])
+def test_each_environment_must_give_one_number_as_its_reward(rewards, shown):
+    env = make_vec_env(Noise, 2)
+    step_wait = env.step_wait
+
+    def faulty_step():
+        observations, _, *rest = step_wait()
+        return observations, np.array(rewards), *rest
+
+    env.step_wait = faulty_step
+    model = small(env=env)
+    with pytest.raises(ValueError, match=f"At step 1 the environment returned the rewards {shown}"):
+        model.learn(20)
+    assert model.replay_buffer.size() == 0
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("loss", ["mse", "huber"])
 def test_divergence_stops_before_the_weights_change(algorithm, loss):

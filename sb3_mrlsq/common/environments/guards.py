@@ -39,9 +39,15 @@ def check_observations(observations: Any, space: Any, batch: tuple[int, ...]) ->
     map_parts(check, space, observations)
 
 
+def _check_rewards(rewards: np.ndarray, batch: tuple[int, ...]) -> None:
+    if rewards.shape != batch or rewards.dtype.kind not in "biuf":
+        raise BadStepError(f"the rewards {rewards.tolist()}, where each environment must give one number")
+    _check_finite(rewards, "a reward")
+
+
 def _checked_step(step_wait: Callable, space: Any, batch: tuple[int, ...], keep_raw_terminal: bool) -> Any:
     observations, rewards, _, infos = result = step_wait()
-    _check_finite(rewards, "a reward")
+    _check_rewards(np.asarray(rewards), batch)
     check_observations(observations, space, batch)
     for info in infos:
         if (terminal := info.get("terminal_observation")) is not None:
