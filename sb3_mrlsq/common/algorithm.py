@@ -191,7 +191,7 @@ class ModularDQN(PersistentDQN):
             raise ValueError(f"policy: {self.policy_class.__name__} must derive from one of sb3_mrlsq's policies.")
         if self.env is not None:
             check_wrapper_order(self.env)
-        self._recipe = choose_recipe(self.policy_class, self.observation_space)
+        self._recipe = choose_recipe(vars(self))
         recipe = RECIPES[self._recipe]
         check_settings(vars(self))
         fill_defaults(vars(self), recipe, self.n_envs)

@@ -29,7 +29,7 @@ _STRUCTURE = ("policy_kwargs", "head", "feature_norm", "rls_covariance", "n_targ
 
 def _keep_updates_per_step(attributes: dict[str, Any], changes: dict[str, Any], n_envs: int) -> None:
     """A pace that was the default for the saved number of environments becomes the default for the new number."""
-    recipe = RECIPES[choose_recipe(attributes["policy_class"], attributes["observation_space"])]
+    recipe = RECIPES[choose_recipe(attributes)]
     train_freq, gradient_steps = default_pace(recipe, attributes["n_envs"])
     was_default = attributes["train_freq"] == (train_freq, TrainFrequencyUnit.STEP)
     if (

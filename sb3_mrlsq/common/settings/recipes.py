@@ -148,11 +148,14 @@ TARGET_UPDATES_PER_SNAPSHOT = 4
 SHORTEST_SNAPSHOT_LIFE = 500
 
 
-def choose_recipe(policy_class: type, observation_space: spaces.Space) -> str:
+def choose_recipe(settings: dict[str, Any]) -> str:
+    policy_class, observation_space = settings["policy_class"], settings["observation_space"]
     if issubclass(policy_class, RbfPolicy):
         return "linear"
     if isinstance(observation_space, spaces.Dict):
-        images = [part for part in list_parts(observation_space) if is_image_space(part)]
+        # SB3's rule for which parts go through convolutions.
+        scaled = not settings["policy_kwargs"].get("normalize_images", True)
+        images = [part for part in list_parts(observation_space) if is_image_space(part, normalized_image=scaled)]
     else:
         images = [observation_space] * (issubclass(policy_class, CnnPolicy) and len(observation_space.shape or ()) == 3)
     if not images:
