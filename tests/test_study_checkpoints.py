@@ -141,6 +141,20 @@ def test_a_time_limit_can_change_unless_it_has_passed(study, tmp_path):
         run_study(study, workers=1)
 
 
+def test_a_time_limit_that_passes_during_an_update_can_still_be_raised(study, tmp_path, monkeypatch):
+    def take_a_second(self):
+        self._origin -= 1
+
+    # Each rollout of 4 steps then takes 5 seconds, so the limit passes after step 24, where a checkpoint is due.
+    monkeypatch.setattr(recorder.Recorder, "_on_rollout_end", take_a_second)
+    text = study.read_text()
+    study.write_text(f"{text}\nseconds: 30")
+    interrupt(study, step=25, every=10)
+    study.write_text(f"{text}\nseconds: 100")
+    run_study(study, workers=1)
+    assert (only_curve(tmp_path).steps, len(only_curve(tmp_path).resumed_with)) == (40, 1)
+
+
 def test_a_time_limit_that_a_finished_run_never_met_can_change(study):
     text = study.read_text()
     for seconds, trained in ((100, 1), (200, 0), (50, 0)):

@@ -46,8 +46,8 @@ class StudyCheckpoint(BaseCallback):
         return True
 
     def _on_rollout_start(self) -> None:
-        # With no step taken, there is nothing to lose.
-        if self.n_calls and self.recorder.seconds - self._saved_at >= self.every_seconds:
+        # With no step taken, there is nothing to lose. Past its time limit, a checkpoint could not be given a longer one.
+        if self.n_calls and self.recorder.has_time_left and self.recorder.seconds - self._saved_at >= self.every_seconds:
             with self.recorder.off_the_clock():
                 try:
                     save_run(self.path, self.model, self.recorder.curve())

@@ -37,6 +37,10 @@ class Recorder(BaseCallback, KVWriter):
         """The run's training time."""
         return perf_counter() - self._origin
 
+    @property
+    def has_time_left(self) -> bool:
+        return self.settings.seconds is None or self.seconds < self.settings.seconds
+
     @contextmanager
     def off_the_clock(self) -> Iterator[float]:
         """Yield the time, which is the same after the block."""
@@ -69,7 +73,7 @@ class Recorder(BaseCallback, KVWriter):
                 self.returns.append((self.num_timesteps, self.seconds, float(info["episode"]["r"])))
                 if len(self.returns) == self.settings.episodes or self._has_reached_goal():
                     return False
-        return self.settings.seconds is None or self.seconds < self.settings.seconds
+        return self.has_time_left
 
     def _has_reached_goal(self) -> bool:
         goal = self.settings.goal
