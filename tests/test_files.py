@@ -17,7 +17,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from sb3_mrlsq import LSDQN, MRLSDQN
 from sb3_mrlsq.common.storage.archive import MANIFEST, CustomCodeError
 from sb3_mrlsq.common.storage.atomic import atomic_write
-from sb3_mrlsq.common.storage.codec import decode, encode
+from sb3_mrlsq.common.storage.codec import Attachments, decode, encode
 from tests.toys import MIXED, Noise, small
 
 
@@ -47,7 +47,8 @@ def edit_manifest(path, **changes):
     ],
 )
 def test_values_keep_their_types(value):
-    assert repr(decode(json.loads(json.dumps(encode(value), allow_nan=False)))) == repr(value)
+    text = json.dumps(encode(value, Attachments()), allow_nan=False)
+    assert repr(decode(json.loads(text), Attachments())) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_values_keep_their_types(value):
 )
 def test_a_file_cannot_name_arbitrary_code(data):
     with pytest.raises(ValueError, match="a file may"):
-        decode(data)
+        decode(data, Attachments())
 
 
 @pytest.mark.parametrize("method", ["save", "save_replay_buffer", "save_checkpoint"])

@@ -68,8 +68,7 @@ def _is_trusted_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, _TRUSTED_BASES) and value.__module__.startswith(_TRUSTED_PACKAGES)
 
 
-def encode(value: Any, attachments: Attachments | None = None) -> Any:
-    store = attachments or Attachments()
+def encode(value: Any, store: Attachments) -> Any:
     kind = type(value)
     if value is None or kind in (bool, int, str):
         return value
@@ -151,8 +150,7 @@ _BUILDERS: dict[str, Any] = {
 }
 
 
-def decode(data: Any, attachments: Attachments | None = None) -> Any:
-    store = attachments or Attachments()
+def decode(data: Any, store: Attachments) -> Any:
     if isinstance(data, list):
         return [decode(item, store) for item in data]
     if not isinstance(data, dict):
