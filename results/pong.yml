@@ -8,7 +8,7 @@ log: [value/predicted, value/realised]
 arms:
   # With this beta_steps, a run is the start of the shipped million.
   MRLSDQN: {algo: mrls_dqn, hyperparams: {n_timesteps: 300000, replay_buffer_kwargs: {beta_steps: 1000000}}}
-  zoo DQN: {algo: dqn, until_threshold: true, seconds: 6601}
+  zoo DQN: {algo: dqn, until_threshold: true, seconds: 14401}
   SB3 with our schedule:
     algo: dqn
     until_threshold: true
