@@ -174,12 +174,19 @@ def test_channel_last_images_with_a_frame_stack_and_normalisation():
     assert small(kind="cnn", env=normalized, policy_kwargs={"normalize_images": False}).learn(24)._n_updates == 2
 
 
-@pytest.mark.parametrize(("normalize_images", "timesteps"), [(False, 1_000_000), (True, 100_000)])
-def test_scaled_images_in_a_dict_get_the_defaults_of_the_network_that_reads_them(normalize_images, timesteps):
+@pytest.mark.parametrize(
+    ("policy_kwargs", "expected"),
+    [
+        ({"normalize_images": False}, (1_000_000, True)),
+        ({"features_extractor_kwargs": {"normalized_image": True}}, (1_000_000, True)),
+        ({"features_extractor_kwargs": None}, (100_000, False)),
+    ],
+)
+def test_scaled_images_in_a_dict_get_the_defaults_of_the_network_that_reads_them(policy_kwargs, expected):
     env = Noise(spaces.Dict(image=spaces.Box(0, 1, (2, 40, 40)), position=spaces.Box(0, 1, (2,))))
-    model = MRLSDQN("MultiInputPolicy", env, buffer_size=50, policy_kwargs={"normalize_images": normalize_images})
+    model = MRLSDQN("MultiInputPolicy", env, buffer_size=50, policy_kwargs=policy_kwargs)
     convolves = any(isinstance(layer, th.nn.Conv2d) for layer in model.q_net.modules())
-    assert (model.default_timesteps, convolves) == (timesteps, not normalize_images)
+    assert (model.default_timesteps, convolves) == expected
 
 
 def test_the_true_terminal_observation_is_stored_under_normalisation():

@@ -154,7 +154,9 @@ def choose_recipe(settings: dict[str, Any]) -> str:
         return "linear"
     if isinstance(observation_space, spaces.Dict):
         # SB3's rule for which parts go through convolutions.
-        scaled = not settings["policy_kwargs"].get("normalize_images", True)
+        options = settings["policy_kwargs"]
+        declared = (options.get("features_extractor_kwargs") or {}).get("normalized_image", False)
+        scaled = declared or not options.get("normalize_images", True)
         images = [part for part in list_parts(observation_space) if is_image_space(part, normalized_image=scaled)]
     else:
         images = [observation_space] * (issubclass(policy_class, CnnPolicy) and len(observation_space.shape or ()) == 3)
