@@ -1,4 +1,4 @@
-# Figure 3 of the MRLS-Q paper at 3% of its length, with our defaults beside it. Only Pong played a part in tuning, on other seeds.
+# Figure 3 of the MRLS-Q paper at 3% of its length, with our defaults beside it. The defaults were chosen on Pong alone, on other seeds.
 envs:
   BreakoutNoFrameskip-v4: {}
   SpaceInvadersNoFrameskip-v4: {}
