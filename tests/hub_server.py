@@ -251,6 +251,8 @@ def serving():
     hub = Hub()
     with TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
         switches = {"HF_HUB_DISABLE_XET": True, "HF_HUB_DISABLE_TELEMETRY": True, "HF_HUB_OFFLINE": False}
+        # The caller may have set a timeout too large for a socket.
+        switches["HF_HUB_ETAG_TIMEOUT"] = 10
         places = {"HF_HOME": home, "HF_HUB_CACHE": f"{home}/hub", "HF_TOKEN_PATH": f"{home}/token"}
         for name, value in (switches | places).items():
             patch.setattr(constants, name, value)
