@@ -178,6 +178,7 @@ def test_channel_last_images_with_a_frame_stack_and_normalisation():
     ("policy_kwargs", "expected"),
     [
         ({"normalize_images": False}, (1_000_000, True)),
+        ({"normalize_images": True}, (100_000, False)),
         ({"features_extractor_kwargs": {"normalized_image": True}}, (1_000_000, True)),
         ({"features_extractor_kwargs": None}, (100_000, False)),
     ],
