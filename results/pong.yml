@@ -2,7 +2,7 @@
 # Without their seconds, SB3's arms go on to +18.
 envs:
   PongNoFrameskip-v4: {score_range: [-21, 21], threshold: 18}
-seeds: 101..103
+seeds: 101..105
 window: 20
 log: [value/predicted, value/realised]
 arms:
