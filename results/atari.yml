@@ -1,4 +1,4 @@
-# Figure 3 of the MRLS-Q paper at 3% of its length, with our defaults beside it. The defaults were chosen on Pong alone, on other seeds.
+# Figure 3 of the MRLS-Q paper at 3% of its length, with our defaults beside it. The defaults were chosen on Pong alone.
 envs:
   BreakoutNoFrameskip-v4: {}
   SpaceInvadersNoFrameskip-v4: {}
@@ -11,7 +11,11 @@ log: [value/predicted, value/realised]
 comparisons: [[Hybrid-DQN, Adam-DQN], [MRLSDQN, Adam twin], [MRLSDQN, Adam-DQN]]
 arms:
   # With this beta_steps, a run is the start of the shipped million.
-  MRLSDQN: {algo: mrls_dqn, hyperparams: {replay_buffer_kwargs: &million {beta_steps: 1000000}}}
+  MRLSDQN:
+    algo: mrls_dqn
+    hyperparams: {replay_buffer_kwargs: &million {beta_steps: 1000000}}
+    # The default, as these two runs recorded it. They are the ones that chose it.
+    per_env: {PongNoFrameskip-v4: {rls_k: 1}}
   Adam twin: {algo: mrls_dqn, hyperparams: {replay_buffer_kwargs: *million, head: adam}}
   HistoricalBestDQN: {algo: hb_dqn, hyperparams: {replay_buffer_kwargs: *million}}
   LSDQN: {algo: ls_dqn, hyperparams: {replay_buffer_kwargs: *million}}

@@ -133,7 +133,7 @@ RECIPES = {
             exploration_final_eps=0.01,
         ),
         # Over a batch of wide features, equation 44's mean is steady, and its gradient keeps the trunk's scale in place.
-        # A larger k shortens the head's steps, whose noise costs points late in a game of Pong.
+        # A larger k shortens the head's steps; docs/results.md has the comparison on Pong.
         {**_FULL_RLS, "feature_norm": "batch", "rls_k": 1.0},
         {"subtract_background": True, "layer_norm": True, "dueling": True},
         # The network of Mnih et al. (2013): a third of the Nature CNN's arithmetic, which is where a CPU's time goes.
