@@ -4,7 +4,7 @@ envs:
   BreakoutNoFrameskip-v4: {}
   SpaceInvadersNoFrameskip-v4: {}
   RiverraidNoFrameskip-v4: {}
-seeds: 100..104
+seeds: 103..107
 steps: 1e7
 window: 20
 evaluation_episodes: 20
