@@ -14,10 +14,12 @@ from filelock import FileLock
 from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_mrlsq.common.settings.recipes import RECIPES
 from sb3_mrlsq.experiments import recorder, run
 from sb3_mrlsq.experiments.curve import Curve, Settings, read_curve
 from sb3_mrlsq.experiments.plan import Run
 from sb3_mrlsq.experiments.provenance import describe_process, source_commit
+from sb3_mrlsq.experiments.report import write_report
 from sb3_mrlsq.experiments.run import main, run_study
 from sb3_mrlsq.experiments.study import curve_path
 from sb3_mrlsq.experiments.training import train
@@ -45,6 +47,26 @@ def study(tmp_path, monkeypatch):
 def test_a_curve_holds_every_whole_episode(algo):
     curve = train_here(algo, hyperparams={"n_timesteps": 24, "train_freq": 1})
     assert (curve.returns.values, curve.returns.steps.tolist(), curve.steps) == ([5, 10, 15, 20], [5, 10, 15, 20], 24)
+
+
+def test_a_curve_holds_the_arguments_in_effect():
+    typed = {"learning_rate": "lin_0.01", "policy_kwargs": "dict(activation_fn=nn.Tanh)", "max_grad_norm": float("inf")}
+    first, second = (Curve.model_validate_json(train_here(seed=seed, hyperparams=typed).model_dump_json()) for seed in (0, 1))
+    assert first.in_effect == second.in_effect
+    # The last two are SB3's defaults.
+    expected = {"max_grad_norm": float("inf"), "buffer_size": 1000, "batch_size": 32, "train_freq": [4, "step"]}
+    assert first.in_effect.items() >= (expected | {"policy_kwargs": {"activation_fn": "Tanh"}}).items()
+
+
+def test_seeds_from_before_and_after_a_default_changed_are_not_pooled(study, monkeypatch):
+    study.write_text(STAIRCASE + "arms: {a: {algo: mrls_dqn}}")
+    for seed, rls_k in enumerate((0.25, 0.5)):
+        monkeypatch.setitem(RECIPES["vector"].rls, "rls_k", rls_k)
+        run_study(study, seeds=[seed])
+    with pytest.raises(ValueError, match=r"Seeds 0 and 1 of a .* different defaults: rls_k: 0.25 -> 0.5\. Repeat"):
+        write_report(study)
+    run_study(study, seeds=[0], redo="all")
+    assert "2 runs: commit" in write_report(study).read_text()
 
 
 def test_a_run_equals_plain_sb3_with_the_same_seed_whether_or_not_it_evaluates():

@@ -19,6 +19,10 @@ class CurveError(ValueError):
     """A curve's file is damaged, or has another format."""
 
 
+def _changes(pairs: dict[str, tuple[JsonValue, JsonValue]]) -> list[str]:
+    return [f"{key}: {ours} -> {theirs}" for key, (ours, theirs) in pairs.items() if ours != theirs]
+
+
 class Record(BaseModel):
     # An infinite bound, say, must not come back as null.
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -75,10 +79,8 @@ class Settings(Record):
     gym_packages: list[str] = []
 
     def changes_to(self, other: Settings) -> list[str]:
-        """Each difference, as "key: ours -> theirs"."""
         old, new = (each.model_dump(exclude={"hyperparams"}, by_alias=True) | each.hyperparams for each in (self, other))
-        values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}
-        return [f"{key}: {ours} -> {theirs}" for key, (ours, theirs) in values.items() if ours != theirs]
+        return _changes({key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new})
 
 
 class Provenance(Record):
@@ -97,6 +99,7 @@ class Curve(Record):
     """
     The record of one run. Times start at ``learn()`` and leave evaluations and checkpoints out.
 
+    :param in_effect: The model's arguments as it started, with the defaults filled in.
     :param resumed_with: The provenance of each process that went on from a checkpoint.
     :param returns: The unclipped return of every whole training episode.
     :param evaluations: The mean return of each greedy evaluation, the final one last.
@@ -106,6 +109,7 @@ class Curve(Record):
     format: Literal[1] = 1
     settings: Settings
     seed: int
+    in_effect: dict[str, JsonValue] = {}
     provenance: Provenance
     resumed_with: list[Provenance] = []
     steps: int
@@ -124,6 +128,10 @@ class Curve(Record):
     @property
     def ran_out_of_time(self) -> bool:
         return self.settings.seconds is not None and self.seconds >= self.settings.seconds
+
+    def changes_in_effect(self, other: Curve) -> list[str]:
+        """An argument that only one of them has is no difference: versions may add arguments."""
+        return _changes({key: (ours, other.in_effect.get(key, ours)) for key, ours in self.in_effect.items()})
 
     def settings_under(self, time_limit: int | None) -> Settings:
         """The settings, with this limit in place of the run's own if neither would have played a part."""

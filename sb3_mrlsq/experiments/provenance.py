@@ -1,4 +1,4 @@
-"""Describe the code and the hardware of this process, without paths or host names."""
+"""Describe the code, the hardware and the model behind a run, without paths or host names."""
 
 import json
 import platform
@@ -10,9 +10,13 @@ from pathlib import Path
 
 import psutil
 import torch as th
+from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_mrlsq
 from sb3_mrlsq.experiments.curve import Provenance
+from sb3_mrlsq.integrations.zoo.settings import COMMAND_LINE_FLAGS, setting_annotations
 
 LIBRARIES = ("stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy")
 
@@ -30,6 +34,13 @@ def describe_process(device: th.device) -> Provenance:
         threads=th.get_num_threads(),
         device=th.cuda.get_device_name(device) if device.type == "cuda" else device.type,
     )
+
+
+def arguments_in_effect(model: BaseAlgorithm) -> dict[str, JsonValue]:
+    """What is not plain data is given by its name, which unlike its address is the same in every run."""
+    names = setting_annotations(type(model)).keys() - COMMAND_LINE_FLAGS.keys()
+    arguments = {name: value for name, value in vars(model).items() if name in names}
+    return to_jsonable_python(arguments, fallback=lambda value: getattr(value, "__name__", type(value).__name__))
 
 
 @cache

@@ -3,6 +3,7 @@
 import argparse
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 from urllib.parse import quote
 
@@ -68,6 +69,12 @@ def _read_runs(study: Study, folder: Path, env: str, arm: str, greedy: bool) -> 
             )
         if greedy and not curve.settings.evaluate_every:
             raise ValueError(f"A greedy report needs runs with evaluate_every, and {arm} ran on {env} without it.")
+    for first, second in combinations(curves, 2):
+        if changes := first.changes_in_effect(second):
+            raise ValueError(
+                f"Seeds {first.seed} and {second.seed} of {arm} on {env} had different defaults: {'; '.join(changes)}. "
+                "Repeat the outdated runs with --redo all; --arms, --envs and --seeds choose which."
+            )
     return [curve for curve in curves if curve.returns.values]
 
 

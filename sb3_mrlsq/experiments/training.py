@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from sb3_mrlsq.experiments.checkpoint import StudyCheckpoint, curve_so_far, load_model
 from sb3_mrlsq.experiments.curve import Curve
 from sb3_mrlsq.experiments.plan import Run
-from sb3_mrlsq.experiments.provenance import describe_process
+from sb3_mrlsq.experiments.provenance import arguments_in_effect, describe_process
 from sb3_mrlsq.experiments.recorder import Recorder
 from sb3_mrlsq.integrations.evaluation import play_episodes, time_limit_kwargs
 from sb3_mrlsq.integrations.zoo.environments import register_environment
@@ -47,6 +47,7 @@ def train(run: Run, threads: int | None, device: str, checkpoint_every: float = 
         else:
             model = manager.create_model(env)
             start = Curve.empty(settings, run.seed, describe_process(model.device))
+            start.in_effect = arguments_in_effect(model)
 
         def evaluate() -> float:
             if manager.normalize:

@@ -18,7 +18,7 @@ _ZOO_SETTINGS: dict[str, Any] = {
     "normalize": bool | dict | str,
     **dict.fromkeys(("monitor_kwargs", "env_wrapper", "vec_env_wrapper", "callback", "noise_type", "noise_std"), Any),
 }
-_COMMAND_LINE_FLAGS = {
+COMMAND_LINE_FLAGS = {
     "env": "--env",
     "seed": "--seed",
     "verbose": "--verbose",
@@ -33,8 +33,8 @@ def check_settings(algorithm: type, entry: dict[str, Any]) -> dict[str, Any]:
     annotations = setting_annotations(algorithm)
     checked = {}
     for key, value in entry.items():
-        if key in _COMMAND_LINE_FLAGS:
-            raise ValueError(f"{key!r} is not a hyperparameter: set it with {_COMMAND_LINE_FLAGS[key]}.")
+        if key in COMMAND_LINE_FLAGS:
+            raise ValueError(f"{key!r} is not a hyperparameter: set it with {COMMAND_LINE_FLAGS[key]}.")
         if key not in annotations:
             raise ValueError(f"{algorithm.__name__} has no hyperparameter {key!r}.{did_you_mean(key, annotations)}")
         checked[key] = _convert(key, copy_containers(value), annotations[key])
