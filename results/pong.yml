@@ -13,7 +13,7 @@ arms:
   SB3 with our schedule:
     algo: dqn
     until_threshold: true
-    seconds: 3840
+    seconds: 8760
     hyperparams:
       n_timesteps: 1000000
       exploration_fraction: 0.025
